@@ -1,0 +1,99 @@
+"""The epinet: a base network plus a small network that carries the uncertainty (section 2.3)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor, nn
+
+from enndqn.errors import require_between
+from enndqn.networks.base import AdditiveENN
+from enndqn.networks.layers import Dense, Perceptron, initial_weights, layer_shapes, project
+from enndqn.networks.priors import Prior
+from enndqn.sparse import Inputs
+
+
+class Head(nn.Module):
+    """σᴸ = g([z, x, φ])ᵀz, factored so that x and φ are read once for all indices."""
+
+    def __init__(
+        self,
+        inputs: int,
+        features: int,
+        hidden: Sequence[int],
+        outputs: int,
+        generator: Generator | None,
+        index_dim: int,
+    ) -> None:
+        super().__init__()
+        fan_in = index_dim + inputs + features
+        (_, width), *middle, last = layer_shapes(fan_in, hidden, outputs * index_dim)
+        self.from_index = initial_weights((index_dim, width), fan_in, generator)
+        self.from_input = initial_weights((inputs, width), fan_in, generator)
+        self.from_features = initial_weights((features, width), fan_in, generator)
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.middle = nn.ModuleList(Dense(*shape, generator) for shape in middle)
+        self.last = Dense(*last, generator)
+
+    def forward(self, x: Inputs, features: Tensor, z: Tensor) -> Tensor:
+        shared = project(x, self.from_input) + features @ self.from_features  # [batch, width]
+        h = (shared + (z @ self.from_index + self.bias)[:, None]).relu()  # [indices, batch, width]
+        for layer in self.middle:
+            h = layer(h).relu()
+        # Folding z into the last layer avoids an [indices, batch, outputs, index_dim] result.
+        by_dimension = (-1, z.shape[1])
+        weight = torch.einsum("hoi,ni->nho", self.last.weight.unflatten(1, by_dimension), z)
+        return h @ weight + (z @ self.last.bias.view(by_dimension).T)[:, None]
+
+
+class Mixture(nn.Module):
+    """σᴾ = Σᵢ zᵢ·pᵢ(x)."""
+
+    def __init__(self, particles: Perceptron) -> None:
+        super().__init__()
+        self.particles = particles
+
+    def forward(self, x: Inputs, z: Tensor) -> Tensor:
+        return torch.tensordot(z, self.particles(x), 1)
+
+
+class Epinet(AdditiveENN):
+    """A base MLP plus an epinet (eq. 5 and 6). The defaults are the paper's for bsuite.
+
+    Args:
+        hidden: Widths of the base network's hidden layers.
+        epinet_hidden: Widths of the epinet's hidden layers.
+        index_dim: Dimensions of the standard normal index.
+        prior_hidden: Widths of the prior's hidden layers. With none, the prior is linear.
+        prior_scale: Size of the prior function.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        generator: Generator | None = None,
+        hidden: Sequence[int] = (50, 50),
+        epinet_hidden: Sequence[int] = (50,),
+        index_dim: int = 2,
+        prior_hidden: Sequence[int] = (),
+        prior_scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        require_between("index_dim", index_dim, 1)
+        require_between("The number of layers in hidden", len(hidden), 1)
+        require_between("The number of layers in epinet_hidden", len(epinet_hidden), 1)
+        self.index_dim = index_dim
+        self.base = Perceptron(inputs, hidden, outputs, generator)
+        self.head = Head(inputs, hidden[-1], epinet_hidden, outputs, generator, index_dim)
+        particles = Perceptron(inputs, prior_hidden, outputs, generator, (index_dim,))
+        self.prior = Prior(Mixture(particles), prior_scale, temperature_power=1.0)
+
+    def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
+        return torch.randn(n, self.index_dim, generator=generator)
+
+    def trained(self, x: Inputs, z: Tensor) -> Tensor:
+        base, features = self.base.with_features(x)
+        assert isinstance(features, Tensor)
+        # sg[·] of eq. 5. It covers x too, which a trained torso may have produced.
+        x = x.detach() if isinstance(x, Tensor) else x
+        return base + self.head(x, features.detach(), z)

@@ -1,0 +1,82 @@
+"""Linear layers and MLPs, initialised as the paper's are. Weights are [inputs, outputs]."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Generator, Tensor, nn
+
+from enndqn.errors import require_between
+from enndqn.sparse import Inputs
+
+
+def initial_weights(shape: Sequence[int], fan_in: int, generator: Generator | None) -> nn.Parameter:
+    """A normal with σ = 1/√fan_in, cut at ±2σ."""
+    unit = nn.init.trunc_normal_(torch.empty(*shape), generator=generator)
+    return nn.Parameter(unit * fan_in**-0.5)
+
+
+def layer_shapes(inputs: int, hidden: Sequence[int], outputs: int) -> list[tuple[int, int]]:
+    for width in hidden:
+        require_between("Each hidden width", width, 1)
+    return list(pairwise([inputs, *hidden, outputs]))
+
+
+def project(x: Inputs, weight: Tensor) -> Tensor:
+    """x @ weight: [batch, inputs], [..., inputs, outputs] -> [..., batch, outputs]."""
+    if isinstance(x, Tensor):
+        return x @ weight
+    return (weight[..., x.columns, :] * x.values[..., None]).sum(-2)
+
+
+class Dense(nn.Module):
+    """A linear layer, or with `members` a stack of them that runs as one batched product."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        generator: Generator | None,
+        members: tuple[int, ...] = (),
+        random_bias: bool = False,
+    ) -> None:
+        super().__init__()
+        self.weight = initial_weights((*members, inputs, outputs), inputs, generator)
+        self.bias = (
+            initial_weights((*members, outputs), inputs, generator)
+            if random_bias
+            else nn.Parameter(torch.zeros(*members, outputs))
+        )
+
+    def forward(self, x: Inputs, drawn: Tensor | None = None) -> Tensor:
+        if drawn is None:
+            return project(x, self.weight) + self.bias[..., None, :]
+        return project(x, self.weight[drawn]) + self.bias[drawn][:, None]
+
+
+class Perceptron(nn.ModuleList):
+    """Dense layers with ReLU between them. `random_bias` applies to the first."""
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: Sequence[int],
+        outputs: int,
+        generator: Generator | None,
+        members: tuple[int, ...] = (),
+        random_bias: bool = False,
+    ) -> None:
+        super().__init__(
+            Dense(*shape, generator, members, random_bias and depth == 0)
+            for depth, shape in enumerate(layer_shapes(inputs, hidden, outputs))
+        )
+
+    def forward(self, x: Inputs, drawn: Tensor | None = None) -> Tensor:
+        return self.with_features(x, drawn)[0]
+
+    def with_features(self, x: Inputs, drawn: Tensor | None = None) -> tuple[Tensor, Inputs]:
+        """The output and the last hidden layer."""
+        *hidden, last = self
+        for layer in hidden:
+            x = layer(x, drawn).relu()
+        return last(x, drawn), x

@@ -1,0 +1,91 @@
+"""The agent's settings, which are the `model` section of a config."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from enndqn.errors import UserError, require_between, require_positive
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The settings of ENN-DQN.
+
+    Args:
+        loss: td for reinforcement learning; cross_entropy for bandits with rewards of 0 or 1.
+        discount: γ.
+        clip_rewards: Learn from rewards clipped to ±1.
+        n_steps: Steps of reward before the TD target bootstraps.
+        double_q: Let the online network choose the target's action.
+        huber: Use Huber's loss in place of the squared TD error.
+        learning_rate: Adam's step size.
+        batch_size: Transitions in an update.
+        num_indices: Epistemic indices in an update.
+        l2: λ, the weight of the sum of squared parameters in the loss.
+        anneal_l2: Divide λ by the number of transitions seen.
+        replay_size: Transitions kept, on each device.
+        learning_starts: Transitions collected before the first update.
+        random_steps: Steps at the start that take random actions.
+        calibrate_prior: Standardise the prior on the observations of the random steps.
+        target_period: Updates between changes of the target network.
+        target_rate: How far each change moves it towards the online network; 1 copies.
+        epsilon: Chance of a random action.
+        epsilon_decay_steps: Steps over which that chance falls from 1 to epsilon.
+        freeze_torso: Keep the torso's weights as they are.
+        compile: Use the tuned update; false runs plain PyTorch.
+        threads: CPU threads for the network. Small networks are fastest on one.
+        seed: Seeds the networks, the replay, the indices and the environments.
+    """
+
+    loss: Literal["td", "cross_entropy"] = "td"
+    discount: float = 0.99
+    clip_rewards: bool = False
+    n_steps: int = 1
+    double_q: bool = False
+    huber: bool = False
+    learning_rate: float = 1e-3
+    batch_size: int = 128
+    num_indices: int = 20
+    l2: float = 0.0
+    anneal_l2: bool = False
+    replay_size: int = 10_000
+    learning_starts: int = 128
+    random_steps: int = 100
+    calibrate_prior: bool = True
+    target_period: int = 4
+    target_rate: float = 1.0
+    epsilon: float = 0.0
+    epsilon_decay_steps: int = 0
+    freeze_torso: bool = False
+    compile: bool = True
+    threads: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("discount", "epsilon", "target_rate"):
+            require_between(f"model.{name}", getattr(self, name), 0, 1)
+        for name in ("learning_rate", "target_rate"):
+            require_positive(f"model.{name}", getattr(self, name))
+        for name in ("l2", "random_steps", "epsilon_decay_steps"):
+            require_between(f"model.{name}", getattr(self, name), 0)
+        for name in ("n_steps", "replay_size", "learning_starts", "target_period", "threads"):
+            require_between(f"model.{name}", getattr(self, name), 1)
+        require_between("model.batch_size", self.batch_size, 1, 1_000_000)
+        require_between("model.num_indices", self.num_indices, 1, 100_000)
+        require_between("The seed", self.seed, 0, 2**32 - 1)
+        if self.loss not in ("td", "cross_entropy"):
+            raise UserError(f"model.loss must be td or cross_entropy, not {self.loss}.")
+        if self.calibrate_prior and not self.random_steps:
+            raise UserError("model.calibrate_prior needs model.random_steps of at least 1.")
+        if self.loss != "td" and (self.double_q or self.huber or self.n_steps > 1):
+            raise UserError("model.double_q, model.huber and model.n_steps need model.loss td.")
+
+    @property
+    def warm_up_steps(self) -> int:
+        return max(self.learning_starts, self.random_steps)
+
+    def chance_of_random_action(self, step: int) -> float:
+        if step < self.random_steps:
+            return 1.0
+        if step < self.epsilon_decay_steps:
+            return 1 + (self.epsilon - 1) * step / self.epsilon_decay_steps
+        return self.epsilon

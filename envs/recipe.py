@@ -1,0 +1,86 @@
+"""From an id to a Gymnasium environment."""
+
+import importlib
+import pkgutil
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+from bsuite import sweep
+
+from enndqn.envs.bsuite_env import BsuiteEnv
+from enndqn.errors import UserError, suggest
+
+EXPERIMENTS = sorted({id.partition("/")[0] for id in sweep.SWEEP})
+
+
+def canonical_id(id: str) -> str:
+    """The registered spelling of an id, whatever its letter case."""
+    module, colon, name = id.strip().rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UserError(f"env.id {id}: {error}. Run from its folder, or install it.") from error
+    known = [*sweep.SWEEP, *(f"bsuite/{each}-v0" for each in EXPERIMENTS), *gymnasium.registry]
+    matches = [name] if name in known else [each for each in known if each.lower() == name.lower()]
+    if len(matches) != 1:
+        raise UserError(
+            f"Unknown env.id {id}.{suggest(name, known)} Give a bsuite id such as catch/0, a "
+            "Gymnasium id such as CartPole-v1, or module:Id."
+        )
+    return module + colon + matches[0]
+
+
+def bsuite_experiment(id: str) -> str | None:
+    """The experiment behind `catch/0` or `bsuite/catch-v0`."""
+    match = re.fullmatch(r"(\w+)/\d+|bsuite/(\w+)-v0", id)
+    name = match and (match[1] or match[2])
+    return name if name in EXPERIMENTS else None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make an environment, as data."""
+
+    id: str
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[Any] = field(default_factory=list)
+    mnist_dir: str | None = None
+    task_seed: int = 0  # picks the problem of a bandit or a DeepSea, unless the id or kwargs do
+
+    def make(self, **extra: Any) -> gymnasium.Env:
+        id = canonical_id(self.id)
+        try:
+            env = self._bare(id, self.kwargs | extra)
+        except TypeError as error:
+            raise UserError(f"{id} does not take env.kwargs {self.kwargs}: {error}") from error
+        except gymnasium.error.Error as error:
+            raise UserError(f"Cannot make {id}: {error}") from error
+        for wrapper in self.wrappers:
+            env = _wrap(env, wrapper)
+        return env
+
+    def _bare(self, id: str, kwargs: dict[str, Any]) -> gymnasium.Env:
+        if experiment := bsuite_experiment(id):
+            kwargs = {**sweep.SETTINGS.get(id, {}), **kwargs}
+            return BsuiteEnv(experiment, kwargs, self.task_seed, self.mnist_dir)
+        if id.startswith("enndqn/"):
+            kwargs = {"problem_seed": self.task_seed} | kwargs
+        return gymnasium.make(id, **{"disable_env_checker": True} | kwargs)
+
+
+def _wrap(env: gymnasium.Env, wrapper: Any) -> gymnasium.Env:
+    """`wrapper` is a class path, or a mapping with `class_path` and `init_args`."""
+    spec = {"class_path": wrapper} if isinstance(wrapper, str) else wrapper
+    if not isinstance(spec, dict) or set(spec) - {"init_args"} != {"class_path"}:
+        raise UserError(f"env.wrappers: {wrapper} must be a path, or class_path with init_args.")
+    path = spec["class_path"]
+    try:
+        cls = pkgutil.resolve_name(path)
+        if not (isinstance(cls, type) and issubclass(cls, gymnasium.Wrapper)):
+            raise UserError(f"env.wrappers: {path} is not a gymnasium.Wrapper.")
+        return cls(env, **spec.get("init_args", {}))
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(f"env.wrappers: cannot apply {path}: {error}") from error
