@@ -1,0 +1,1 @@
+"""The replay buffer: a ring of transitions, and the observations that they share."""

@@ -1,0 +1,1 @@
+"""The gradient step of eq. 8, on three paths that compute the same thing."""

@@ -1,0 +1,96 @@
+"""Compiles a function of tensors to a shared library, once for each machine.
+
+`torch.compile` would pay for guards and Python wrappers on every call, which for networks this
+small cost as much as the arithmetic. AOTInductor's library is called directly.
+"""
+
+import hashlib
+import logging
+import os
+import platform
+import shutil
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from enndqn.folders import cache_folder
+
+log = logging.getLogger(__name__)
+
+_OPTIONS = {
+    "cpp.threads": 1,  # threads would make the order of sums, and so a run, irreproducible
+    "pattern_matcher": False,  # slow to start, and it has no pattern for these graphs
+    "use_joint_graph_passes": False,
+}
+
+
+class Untraceable(Exception):
+    """The function is not a fixed graph, as when it branches on a tensor's value."""
+
+
+def has_compiler() -> bool:
+    default = "clang++" if platform.system() == "Darwin" else "g++"
+    return shutil.which(os.environ.get("CXX", default)) is not None
+
+
+def compile_for_cpu(
+    function: Callable[..., list[Tensor]], example: list[Tensor], identity: str | None
+) -> Callable[[list[Tensor]], list[Tensor]]:
+    """`identity` lets a cached library be found without tracing, which takes seconds."""
+    graph = None if identity else _trace(function, example)
+    constants = [] if graph is None else [each.tolist() for each in graph.buffers()]
+    key = (
+        identity if graph is None else graph.code,
+        constants,
+        [(tensor.shape, tensor.dtype) for tensor in example],
+        _source_digest(),
+        torch.__version__,
+        platform.machine(),
+        torch.backends.cpu.get_cpu_capability(),
+    )
+    library = (
+        cache_folder() / "graphs" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.so"
+    )
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(library.with_suffix(".lock")):  # one process compiles, and the others wait
+        if not library.exists():
+            graph = graph or _trace(function, example)
+            log.info("Compiling the update, once for this network and shape (up to a minute).")
+            _build(graph, example, library)
+    return torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run
+
+
+def _trace(function: Callable[..., list[Tensor]], example: list[Tensor]) -> GraphModule:
+    try:
+        return make_fx(function, tracing_mode="fake")(*example)
+    except Exception as error:  # If the network is at fault, the plain path raises it again.
+        raise Untraceable(str(error).partition("\n")[0][:100]) from error
+
+
+def _build(graph: GraphModule, example: list[Tensor], library: Path) -> None:
+    from torch._inductor import aot_compile
+
+    with TemporaryDirectory(dir=library.parent) as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        built = Path(scratch, library.name)
+        aot_compile(
+            graph, tuple(example), options=_OPTIONS | {"aot_inductor.output_path": str(built)}
+        )
+        built.replace(library)
+
+
+@cache
+def _source_digest() -> str:
+    """Changes whenever the code that goes into a graph does."""
+    package = Path(__file__).parent.parent
+    patterns = ["networks/*.py", "update/*.py", "losses.py", "objectives.py", "sparse.py"]
+    files = sorted(file for pattern in patterns for file in package.glob(pattern))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

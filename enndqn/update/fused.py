@@ -1,0 +1,102 @@
+"""The tuned path for the networks that the Numba kernel covers."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from enndqn.batch import Batch, Labelled
+from enndqn.envs.spaces import Observation
+from enndqn.objectives import TemporalDifference
+from enndqn.sparse import Inputs, Sparse
+from enndqn.update import kernel
+from enndqn.update.adam import BETA1, BETA2, AdamState
+from enndqn.update.plain import PlainPath
+from enndqn.update.weights import Weights
+
+_DENSE = np.zeros((0, 0), np.int64)
+_PARTICLES = "prior.function.particles.0.weight"
+
+
+def covers(weights: Weights) -> bool:
+    """Whether an MLP's or an Epinet's layers are the kernel's."""
+    linear_prior = "prior.function.particles.1.weight" not in weights.frozen
+    names = list(weights.shapes)
+    return names == (kernel.LAYOUT if weights.frozen else kernel.LAYOUT[:6]) and linear_prior
+
+
+class FusedPath(PlainPath):
+    name = "fused kernel, which needs no C++ compiler"
+    objective: TemporalDifference
+
+    def __init__(
+        self, weights: Weights, objective: TemporalDifference, optimizer: torch.optim.Adam
+    ) -> None:
+        super().__init__(weights, objective, optimizer)
+        shapes = weights.shapes
+        dim, units = shapes.get("head.from_index", (0, 0))
+        self._sizes = np.array([*shapes["base.0.weight"], *shapes["base.2.weight"], units, dim])
+        self._actions = shapes["base.2.weight"][1]
+        weights.online.grad = torch.zeros_like(weights.online)
+        self._gradient = weights.online.grad.numpy()
+        self._online, self._target = weights.online.detach().numpy(), weights.target.numpy()
+
+    @cached_property
+    def _prior(self) -> tuple[np.ndarray, np.ndarray]:
+        """Read on first use, which comes after the prior's calibration."""
+        frozen = self.weights.frozen
+        if not frozen:
+            return np.zeros((0, 0, 0), np.float32), np.zeros(2, np.float32)
+        scalars = torch.stack([frozen["prior.shift"], frozen["prior.gain"]])
+        return frozen[_PARTICLES].numpy(), scalars.numpy()
+
+    @cached_property
+    def _adam(self) -> tuple[AdamState, np.ndarray, np.ndarray]:
+        state = AdamState(self.optimizer)
+        return state, state.mean.numpy(), state.square.numpy()
+
+    def gradient(self, batch: Batch | Labelled, z: Tensor, l2: float) -> float:
+        assert isinstance(batch, Batch)
+        action, legal = batch.action.numpy(), batch.next_legal
+        return kernel.td_gradient(
+            self._gradient,
+            self._online,
+            self._target,
+            self._sizes,
+            self._prior,
+            _arrays(batch.x),
+            action,
+            batch.reward.numpy(),
+            batch.discount.numpy(),
+            _arrays(batch.next_x),
+            np.ones((len(action), self._actions), bool) if legal is None else legal.numpy(),
+            z.numpy(),
+            float(l2),
+            self.objective.double_q,
+            self.objective.huber,
+        )
+
+    def step(self, batch: Batch | Labelled, z: Tensor, l2: float) -> float:
+        loss = self.gradient(batch, z, l2)
+        adam, mean, square = self._adam
+        kernel.adam_step(
+            self._online, mean, square, self._gradient, (BETA1, BETA2, *adam.advance())
+        )
+        return loss
+
+    def values(self, observations: Sequence[Observation], z: Tensor) -> np.ndarray:
+        indices = z.numpy()
+        return np.array(
+            [
+                kernel.q_values(
+                    self._online, self._sizes, self._prior, each.vector, indices[i : i + 1]
+                )
+                for i, each in enumerate(observations)
+            ]
+        )
+
+
+def _arrays(x: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    return (x.columns.numpy(), x.values.numpy()) if isinstance(x, Sparse) else (_DENSE, x.numpy())

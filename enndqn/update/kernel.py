@@ -1,0 +1,344 @@
+"""The TD update of an epinet, differentiated by hand and compiled by Numba.
+
+It covers a base with two hidden layers, an epinet with one and a linear prior. An MLP is the case
+of an epinet with no units. Activations are [units, batch], so every inner loop runs along the
+batch and vectorises. One compilation serves all sizes. Tests hold it to autograd.
+
+This module imports nothing of the package's, since Numba's cache watches only this file.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy import float32
+from numpy import ndarray as Array
+
+# Sums may be reordered, but NaN and infinity must survive to be reported.
+jit: Any = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+
+# The order of the parameters in the flat vector.
+LAYOUT = [
+    *(f"base.{layer}.{kind}" for layer in range(3) for kind in ("weight", "bias")),
+    *(f"head.{name}" for name in ("from_index", "from_input", "from_features", "bias")),
+    *("head.last.weight", "head.last.bias"),
+]
+
+
+class Net(NamedTuple):
+    w1: Array  # [inputs, hidden 1]
+    b1: Array
+    w2: Array  # [hidden 1, hidden 2]
+    b2: Array
+    w3: Array  # [hidden 2, actions]
+    b3: Array
+    from_index: Array  # [index_dim, units]
+    from_input: Array  # [inputs, units]
+    from_features: Array  # [hidden 2, units]
+    bias: Array  # [units]
+    last: Array  # [units, actions, index_dim]
+    last_bias: Array  # [actions, index_dim]
+
+
+@jit
+def _unpack(vector: Array, sizes: Array) -> Net:
+    inputs, h1, h2, actions, units, dim = sizes
+    base = [inputs * h1, h1, h1 * h2, h2, h2 * actions, actions]
+    head = [dim * units, inputs * units, h2 * units, units, units * actions * dim, actions * dim]
+    parts, start = [], 0
+    for count in base + head:
+        parts.append(vector[start : start + count])
+        start += count
+    return Net(
+        parts[0].reshape(inputs, h1),
+        parts[1],
+        parts[2].reshape(h1, h2),
+        parts[3],
+        parts[4].reshape(h2, actions),
+        parts[5],
+        parts[6].reshape(dim, units),
+        parts[7].reshape(inputs, units),
+        parts[8].reshape(h2, units),
+        parts[9],
+        parts[10].reshape(units, actions, dim),
+        parts[11].reshape(actions, dim),
+    )
+
+
+@jit
+def _mix(out: Array, weight: Array, rows: Array) -> None:
+    """out += weightᵀ @ rows. Four rows at a time, to load and store `out` less often."""
+    count, batch = rows.shape
+    for j in range(len(out)):
+        for i in range(0, count - 3, 4):
+            p, q, r, s = weight[i, j], weight[i + 1, j], weight[i + 2, j], weight[i + 3, j]
+            for b in range(batch):
+                out[j, b] += (
+                    p * rows[i, b] + q * rows[i + 1, b] + r * rows[i + 2, b] + s * rows[i + 3, b]
+                )
+        for i in range(count - count % 4, count):
+            p = weight[i, j]
+            for b in range(batch):
+                out[j, b] += p * rows[i, b]
+
+
+@jit
+def _correlate(out: Array, left: Array, right: Array) -> None:
+    """out = left @ rightᵀ, four rows of `left` at a time."""
+    count, batch = left.shape
+    for j in range(len(right)):
+        for i in range(0, count - 3, 4):
+            p = q = r = s = float32(0)
+            for b in range(batch):
+                p += left[i, b] * right[j, b]
+                q += left[i + 1, b] * right[j, b]
+                r += left[i + 2, b] * right[j, b]
+                s += left[i + 3, b] * right[j, b]
+            out[i, j], out[i + 1, j], out[i + 2, j], out[i + 3, j] = p, q, r, s
+        for i in range(count - count % 4, count):
+            p = float32(0)
+            for b in range(batch):
+                p += left[i, b] * right[j, b]
+            out[i, j] = p
+
+
+@jit
+def _project(weight: Array, columns: Array, values: Array) -> Array:
+    """weightᵀ @ x: [outputs, batch]. x is sparse if there are `columns`, and else `values` itself."""
+    out = np.zeros((weight.shape[1], values.shape[1]), float32)
+    if not columns.size:
+        _mix(out, weight, values)
+    for slot in range(len(columns)):
+        for b in range(columns.shape[1]):
+            column, value = columns[slot, b], values[slot, b]
+            for j in range(len(out)):
+                out[j, b] += weight[column, j] * value
+    return out
+
+
+@jit
+def _project_backward(d_weight: Array, columns: Array, values: Array, d_out: Array) -> None:
+    if not columns.size:
+        _correlate(d_weight, values, d_out)
+    for slot in range(len(columns)):
+        for b in range(columns.shape[1]):
+            column, value = columns[slot, b], values[slot, b]
+            for j in range(len(d_out)):
+                d_weight[column, j] += d_out[j, b] * value
+
+
+@jit
+def _activate(out: Array, rows: Array, bias: Array) -> None:
+    """out = ReLU(rows + bias)."""
+    for j in range(len(rows)):
+        offset = bias[j]
+        for b in range(rows.shape[1]):
+            total = rows[j, b] + offset
+            out[j, b] = float32(0) if total < 0 else total
+
+
+@jit
+def _activate_backward(d_rows: Array, d_bias: Array, d_out: Array, out: Array) -> None:
+    """Adds to `d_rows` and sets `d_bias`."""
+    for j in range(len(out)):
+        total = float32(0)
+        for b in range(out.shape[1]):
+            incoming = d_out[j, b]
+            passed = incoming if out[j, b] > 0 else float32(0)
+            d_rows[j, b] += passed
+            total += passed
+        d_bias[j] = total
+
+
+@jit
+def _fold(net: Net, z: Array) -> tuple[Array, Array]:
+    """One index, folded into the epinet's hidden bias and its last weights [units, actions]."""
+    bias, weight = net.bias.copy(), np.zeros(net.last.shape[:2], float32)
+    for i in range(len(z)):
+        for j in range(len(bias)):
+            bias[j] += z[i] * net.from_index[i, j]
+            for a in range(weight.shape[1]):
+                weight[j, a] += z[i] * net.last[j, a, i]
+    return bias, weight
+
+
+@jit
+def _forward(
+    net: Net, prior: tuple[Array, Array], columns: Array, values: Array, z: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Q [indices, actions, batch], and the activations that do not depend on the index."""
+    particles, (shift, gain) = prior  # [index_dim, inputs, actions]
+    actions, batch = len(net.b3), values.shape[1]
+    first = _project(net.w1, columns, values)
+    h1 = np.empty_like(first)
+    _activate(h1, first, net.b1)
+    second = np.zeros((len(net.b2), batch), float32)
+    _mix(second, net.w2, h1)
+    h2 = np.empty_like(second)
+    _activate(h2, second, net.b2)
+    base = np.zeros((actions, batch), float32)
+    _mix(base, net.w3, h2)
+    shared = _project(net.from_input, columns, values)
+    _mix(shared, net.from_features, h2)
+
+    q = np.empty((len(z), actions, batch), float32)
+    for k in range(len(z)):
+        for a in range(actions):
+            for b in range(batch):
+                q[k, a, b] = base[a, b] + (net.b3[a] - gain * shift)
+    for i in range(len(particles)):  # the terms that are linear in z
+        particle = _project(particles[i], columns, values)
+        for k in range(len(z)):
+            for a in range(actions):
+                slope, offset = z[k, i] * gain, z[k, i] * net.last_bias[a, i]
+                for b in range(batch):
+                    q[k, a, b] += slope * particle[a, b] + offset
+    hidden = np.empty_like(shared)
+    for k in range(len(z)):
+        bias, weight = _fold(net, z[k])
+        _activate(hidden, shared, bias)
+        _mix(q[k], weight, hidden)
+    return q, h1, h2, shared
+
+
+@jit
+def _backward(
+    d: Net,
+    net: Net,
+    columns: Array,
+    values: Array,
+    z: Array,
+    dq: Array,
+    h1: Array,
+    h2: Array,
+    shared: Array,
+) -> None:
+    """Fill the zeroed gradient `d`, given the loss's gradient `dq` with respect to Q."""
+    actions, batch = dq.shape[1:]
+    d_base, d_shared = np.zeros((actions, batch), float32), np.zeros_like(shared)
+    hidden, d_hidden = np.empty_like(shared), np.empty_like(shared)
+    d_bias, d_weight = np.empty_like(net.bias), np.empty(net.last.shape[:2], float32)
+    for k in range(len(z)):
+        bias, weight = _fold(net, z[k])
+        _activate(hidden, shared, bias)  # cheaper to redo than to keep for every index
+        _correlate(d_weight, hidden, dq[k])
+        d_hidden.fill(0)
+        _mix(d_hidden, weight.T.copy(), dq[k])
+        _activate_backward(d_shared, d_bias, d_hidden, hidden)
+        for j in range(len(bias)):
+            d.bias[j] += d_bias[j]
+            for i in range(z.shape[1]):
+                d.from_index[i, j] += z[k, i] * d_bias[j]
+                for a in range(actions):
+                    d.last[j, a, i] += z[k, i] * d_weight[j, a]
+        for a in range(actions):
+            total = float32(0)
+            for b in range(batch):
+                d_base[a, b] += dq[k, a, b]
+                total += dq[k, a, b]
+            d.b3[a] += total
+            for i in range(z.shape[1]):
+                d.last_bias[a, i] += z[k, i] * total
+    _project_backward(d.from_input, columns, values, d_shared)
+    _correlate(d.from_features, h2, d_shared)  # and no further: sg[φ] of eq. 5
+
+    _correlate(d.w3, h2, d_base)
+    d_h2, d_second = np.zeros_like(h2), np.zeros_like(h2)
+    _mix(d_h2, net.w3.T.copy(), d_base)
+    _activate_backward(d_second, d.b2, d_h2, h2)
+    _correlate(d.w2, h1, d_second)
+    d_h1, d_first = np.zeros_like(h1), np.zeros_like(h1)
+    _mix(d_h1, net.w2.T.copy(), d_second)
+    _activate_backward(d_first, d.b1, d_h1, h1)
+    _project_backward(d.w1, columns, values, d_first)
+
+
+@jit
+def _best(next_q: Array, chooser: Array, legal: Array) -> Array:
+    """`next_q` at the legal action that `chooser` ranks first: [indices, batch]."""
+    indices, actions, batch = next_q.shape
+    top = np.full((indices, batch), -np.inf, float32)
+    best = np.full((indices, batch), np.nan, float32)
+    for k in range(indices):
+        for a in range(actions):
+            for b in range(batch):
+                rank, value, old_rank, old = (
+                    chooser[k, a, b],
+                    next_q[k, a, b],
+                    top[k, b],
+                    best[k, b],
+                )
+                better = legal[a, b] & (rank > old_rank)
+                top[k, b] = rank if better else old_rank
+                best[k, b] = value if better else old
+    return best
+
+
+@jit
+def td_gradient(
+    gradient: Array,
+    online: Array,
+    target: Array,
+    sizes: Array,
+    prior: tuple[Array, Array],
+    x: tuple[Array, Array],
+    action: Array,
+    reward: Array,
+    discount: Array,
+    next_x: tuple[Array, Array],
+    next_legal: Array,
+    z: Array,
+    l2: float,
+    double_q: bool,
+    huber: bool,
+) -> float:
+    """Fill `gradient` and return the loss. Arrays of the batch have it as their first axis."""
+    net = _unpack(online, sizes)
+    columns, values = next_x[0].T.copy(), next_x[1].T.copy()
+    next_q = _forward(_unpack(target, sizes), prior, columns, values, z)[0]
+    chooser = _forward(net, prior, columns, values, z)[0] if double_q else next_q
+    best = _best(next_q, chooser, next_legal.T.copy())
+    columns, values = x[0].T.copy(), x[1].T.copy()
+    q, h1, h2, shared = _forward(net, prior, columns, values, z)
+
+    loss, dq = 0.0, np.zeros_like(q)
+    for k in range(len(z)):
+        for b in range(len(action)):
+            error = q[k, action[b], b] - (reward[b] + discount[b] * best[k, b])
+            slope = min(max(error, float32(-1)), float32(1)) if huber else float32(2) * error
+            loss += slope * (error - slope / 2) if huber else error * error
+            dq[k, action[b], b] = slope / float32(best.size)
+    loss /= best.size
+    gradient.fill(0)
+    _backward(_unpack(gradient, sizes), net, columns, values, z, dq, h1, h2, shared)
+    if l2:
+        for i in range(len(online)):
+            loss += l2 * online[i] ** 2
+            gradient[i] += 2 * l2 * online[i]
+    return loss
+
+
+@jit
+def adam_step(
+    weights: Array,
+    mean: Array,
+    square: Array,
+    gradient: Array,
+    constants: tuple[float, float, float, float],
+) -> None:
+    beta1, beta2, size, epsilon = constants
+    for i in range(len(weights)):
+        mean[i] = float32(beta1) * mean[i] + float32(1 - beta1) * gradient[i]
+        square[i] = float32(beta2) * square[i] + float32(1 - beta2) * gradient[i] * gradient[i]
+        weights[i] -= float32(size) * mean[i] / (np.sqrt(square[i]) + float32(epsilon))
+
+
+@jit
+def q_values(online: Array, sizes: Array, prior: tuple[Array, Array], x: Array, z: Array) -> Array:
+    """One dense observation under one index [1, index_dim]: [actions]."""
+    columns, values, found = np.zeros((len(x), 1), np.int64), np.zeros((len(x), 1), float32), 0
+    for i in range(len(x)):
+        if x[i]:
+            columns[found, 0], values[found, 0] = i, x[i]
+            found += 1
+    return _forward(_unpack(online, sizes), prior, columns[:found], values[:found], z)[0].ravel()
