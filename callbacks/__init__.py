@@ -1,0 +1,1 @@
+"""Lightning callbacks: all that touches an environment, the run folder or the terminal."""

@@ -1,0 +1,51 @@
+"""Totals over the episodes of all ranks."""
+
+from typing import Any
+
+from enndqn.envs import bsuite_rules
+from enndqn.envs.copies import Episode
+from enndqn.metrics import Regret
+
+
+class Tally:
+    def __init__(self, experiment: str | None) -> None:
+        self.experiment = experiment  # bsuite's name for it
+        self.regret = Regret(sync_on_compute=False)  # every rank already sees every episode
+        self.episodes = 0
+        self.env_steps = 0
+        self.total_return = 0.0
+        self.total_regret: float | None = None  # None where the environment defines none
+        self.recent_returns: list[float] = []
+        self.bsuite: dict[str, float] = {}
+        self.solved_episode: int | None = None
+        self.scored_as_solved = False  # solved at one of the episodes that bsuite's score reads
+
+    @property
+    def is_deep_sea(self) -> bool:
+        return self.experiment in bsuite_rules.DEEP_SEAS
+
+    @property
+    def recent_return(self) -> float:
+        return sum(self.recent_returns) / len(self.recent_returns)
+
+    def add(self, episode: Episode) -> None:
+        self.episodes += 1
+        self.total_return += episode.total_reward
+        self.recent_returns = [*self.recent_returns[-19:], episode.total_reward]
+        if episode.regret is not None:
+            self.regret.update(episode.regret)
+            self.total_regret = self.regret.total.item()
+        for name, added in (episode.bsuite or {}).items():
+            self.bsuite[name] = self.bsuite.get(name, 0.0) + added
+        if self.is_deep_sea and self.experiment and episode.bsuite:
+            bad = self.bsuite["total_bad_episodes"]
+            if bsuite_rules.is_solved(self.experiment, self.episodes, bad):
+                self.solved_episode = self.solved_episode or self.episodes
+                self.scored_as_solved |= bsuite_rules.is_logged(self.episodes)
+
+    def state_dict(self) -> dict[str, Any]:
+        return vars(self) | {"regret": self.regret.state_dict(), "bsuite": dict(self.bsuite)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.regret.load_state_dict(state["regret"])
+        vars(self).update(state, regret=self.regret)

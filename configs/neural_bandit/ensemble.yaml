@@ -1,0 +1,16 @@
+# Section 5. 100 networks that differ in their initial weights. T is the bandit's temperature.
+env:
+  id: enndqn/NeuralBandit-v0
+model:
+  enn:
+    class_path: enndqn.networks.Ensemble
+    init_args:
+      hidden: [50, 50]
+      members: 100
+  loss: cross_entropy
+  num_indices: 100
+  l2: 0.02  # × T ÷ observations
+  anneal_l2: true
+  learning_starts: 1
+  random_steps: 0
+  calibrate_prior: false

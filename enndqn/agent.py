@@ -1,0 +1,257 @@
+"""ENN-DQN (Algorithm 1) as a LightningModule. It sees observations, never an environment."""
+
+import copy as copying
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+
+from enndqn import checkpoints, ranks
+from enndqn.actor import Actor
+from enndqn.batch import Batch
+from enndqn.envs.spaces import Observation, Spaces
+from enndqn.errors import UserError
+from enndqn.networks import ENN, Epinet, blueprint
+from enndqn.networks.priors import priors_of
+from enndqn.objectives import CrossEntropy, objective_for
+from enndqn.policy import Policy
+from enndqn.replay.ring import Replay, Stream
+from enndqn.seeds import derive
+from enndqn.settings import Settings
+from enndqn.trainer_options import Clipping, check_trainer
+from enndqn.update.cpu import CpuMode
+from enndqn.update.learner import Learner
+
+log = logging.getLogger(__name__)
+
+DIVERGED = "Lower model.learning_rate, or scale or clip the rewards."
+
+
+class ENNDQN(LightningModule):
+    """Thompson sampling with an epistemic Q-network. Train it with a `Collector` callback.
+
+    Args:
+        enn: The network: an ENN class, or a `functools.partial` of one.
+        torso: A module that turns observations into features for the network. By default images
+            get convolutions, and other observations go in as they are.
+    """
+
+    enn: ENN
+
+    def __init__(
+        self, enn: blueprint.Factory = Epinet, torso: nn.Module | None = None, **settings: Any
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.settings = Settings(**settings)
+        self.steps = 0  # transitions that each rank has collected
+        self.loss: float | None = None
+        # What rebuilds the network. A torso that no config describes has an empty blueprint.
+        self.description: dict[str, Any] = {
+            "enn": blueprint.describe(enn),
+            "torso": None if torso is None else {},
+            "loss": self.settings.loss,
+        }
+        if torso is not None and self.settings.freeze_torso:
+            torso.requires_grad_(False)
+        self._parts = (enn, torso)  # in a tuple, so that the torso is a submodule only once
+        self._clipping = Clipping()
+        self._cpu_mode = CpuMode(self.settings.threads)
+        self._saved: dict[str, Any] | None = None
+
+    def connect(self, spaces: Spaces, copies: int, temperature: float | None) -> None:
+        """Build the network, the replay and the actor for an environment."""
+        if "spaces" in self.description:
+            raise UserError("An agent fits once. To go on, give a new one a ckpt_path.")
+        settings, rank = self.settings, self.global_rank
+        self.description["spaces"] = spaces.to_data()
+        self.objective = objective_for(settings.loss, spaces, settings.double_q, settings.huber)
+        self._inputs, outputs = self.objective.shape(spaces)
+        generator = torch.Generator().manual_seed(derive(settings.seed, "network"))
+        self.enn = blueprint.build(*self._parts, spaces, (self._inputs, outputs), generator)
+        self._temperature = (isinstance(self.objective, CrossEntropy) and temperature) or 1.0
+        for prior in priors_of(self.enn):
+            prior.temper(self._temperature)
+        pixels, device = spaces.size - spaces.vector_size, self.trainer.strategy.root_device
+        replay_seed = derive(settings.seed, "replay", rank)
+        self.replay = Replay(settings, self._inputs - pixels, pixels, copies, device, replay_seed)
+        self.actor = Actor(self.enn, spaces.actions, copies, derive(settings.seed, "actor", rank))
+
+    def act(self, observations: Sequence[Observation]) -> list[int]:
+        epsilon = self.settings.chance_of_random_action(self.steps)
+        try:
+            return self.actor.act(observations, self.learner.path.values, epsilon)
+        except UserError as error:
+            raise UserError(f"At update {self.global_step}: {error} {DIVERGED}") from error
+
+    def as_stored(self, observation: Observation, action: int) -> Observation:
+        """What the replay keeps. Of a bandit's arms, that is only the one pulled."""
+        if isinstance(self.objective, CrossEntropy):
+            arm = observation.vector.reshape(self.objective.arms, -1)[action]
+            return Observation(arm, observation.pixels, None)
+        return observation
+
+    def remember(
+        self,
+        copy: int,
+        observation: Observation,
+        action: int,
+        reward: float,
+        reached: Observation | None,
+    ) -> None:
+        """Line 10. `reached` is None after termination."""
+        if isinstance(self.objective, CrossEntropy):
+            reached = None
+        self.replay.add(copy, self.as_stored(observation, action), action, reward, reached)
+
+    def end_episode(self, copy: int) -> None:
+        self.replay.end_episode(copy)
+        self.actor.begin_episode(copy)
+
+    def count_steps(self, steps: int) -> None:
+        """The prior is calibrated as the random steps end (section 6.2)."""
+        settings, before = self.settings, self.steps
+        self.steps += steps
+        if settings.calibrate_prior and before < settings.random_steps <= self.steps:
+            x, z = self._probe(observations=1000, indices=1000)
+            for prior in priors_of(self.enn):
+                with torch.no_grad():
+                    prior.calibrate(x, z, ranks.average)
+
+    @torch.no_grad()
+    def q_std(self) -> float:
+        """The network's spread over indices, averaged over recent observations and actions."""
+        return self.enn(*self._probe(observations=32, indices=16)).std(0).mean().item()
+
+    def _probe(self, observations: int, indices: int) -> tuple[Any, Tensor]:
+        """Recent inputs, and indices from a generator of their own."""
+        generator = torch.Generator().manual_seed(derive(self.settings.seed, "probe"))
+        x = self.learner.weights.readable(self.replay.newest_inputs(observations))
+        return x, self.enn.sample_index(indices, generator).to(self.device)
+
+    def policy(self) -> Policy:
+        """A copy of the network as it is now, which acts without a Trainer."""
+        return Policy(copying.deepcopy(self.enn).cpu(), self.description)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        settings, world = self.settings, self.trainer.world_size
+        l2 = settings.l2 * self._temperature / (self.steps * world if settings.anneal_l2 else 1)
+        loss = self.learner.update(batch, l2)
+        if world > 1:  # so that all ranks fail together
+            loss = ranks.average(torch.tensor(loss, device=self.device)).item()
+        if not math.isfinite(loss):
+            raise UserError(f"The loss is {loss} at update {self.learner.updates}. {DIVERGED}")
+        self.loss = loss
+        # Lightning counts calls of its own optimiser wrapper, which a fused step never makes.
+        self._optimizer_steps.increment_ready()
+        self._optimizer_steps.increment_completed()
+
+    def train_dataloader(self) -> Stream:
+        return Stream(self.replay)
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        return batch  # the replay delivers it there
+
+    def configure_callbacks(self) -> list[Any]:
+        # The one hook that runs before Lightning refuses clipping under manual optimisation.
+        self._clipping = Clipping.taken_from(self.trainer)
+        return []
+
+    def setup(self, stage: str) -> None:
+        check_trainer(self.trainer, self.settings)
+        if "spaces" not in self.description:
+            raise UserError("ENNDQN needs an environment: add a Collector to the callbacks.")
+        self._cpu_mode.enter()
+
+    def on_fit_start(self) -> None:
+        self.enn.eval()  # A user's dropout or batch norm would add randomness that is not z.
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings, adjusted = self.settings, self.trainer.world_size > 1 or self._clipping.limit
+        self.learner = Learner(
+            self.enn,
+            self._inputs,
+            self.objective,
+            settings,
+            derive(settings.seed, "update", self.global_rank),
+            blueprint.identity(self.description),
+            self._adjust_gradient if adjusted else None,
+        )
+        if self._saved is not None:
+            self._restore(self._saved)
+            self._saved = None
+        self._optimizer_steps = (
+            self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        )
+        return self.learner.optimizer
+
+    def _adjust_gradient(self, weights: Tensor) -> None:
+        assert weights.grad is not None
+        ranks.average(weights.grad)
+        self._clipping.apply(weights)
+
+    def on_train_start(self) -> None:
+        # The optimiser's saved state has just brought back the saved rate.
+        self.learner.optimizer.param_groups[0]["lr"] = self.settings.learning_rate
+
+    def teardown(self, stage: str) -> None:
+        self._cpu_mode.leave()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not self.learner.weights.online.isfinite().all():
+            raise UserError(f"The weights are not finite at update {self.global_step}. {DIVERGED}")
+        own = {
+            "replay": checkpoints.pack(self.replay.state_dict()),
+            "actor": self.actor.state_dict(),
+            "generator": self.learner.generator.get_state(),
+        }
+        checkpoint["format_version"] = checkpoints.FORMAT
+        checkpoint["enndqn"] = {
+            "description": self.description,
+            "steps": self.steps,
+            "device": self.device.type,
+            "learner": self.learner.state_dict(),
+            "ranks": ranks.gather_to_first(own),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.check_format(checkpoint, "The checkpoint")
+        self._saved = saved = checkpoint["enndqn"]
+        if "ranks" not in saved:
+            raise UserError("This checkpoint holds only a policy. Resume from last.ckpt.")
+        for key, value in saved["description"].items():
+            if value != self.description.get(key):
+                raise UserError(f"The checkpoint's {key} differs from this run's: it has {value}.")
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.steps = saved["steps"]
+        self.learner.load_state_dict(saved["learner"])
+        rank, before, now = self.global_rank, len(saved["ranks"]), self.trainer.world_size
+        own = saved["ranks"][rank % before]
+        replay = checkpoints.unpack(own["replay"])
+        if rank < before:
+            self.actor.load_state_dict(own["actor"])
+            self.learner.generator.set_state(own["generator"])
+        else:  # A new rank borrows a replay's contents, and keeps its own random streams.
+            replay |= {"waiting": {}, "rng": self.replay.rng.bit_generator.state}
+        self.replay.load_state_dict(replay)
+        if rank == 0 and before != now:
+            log.warning(
+                "Saved with %d rank(s), resuming with %d. Kept: weights, optimiser, counters, and "
+                "the replay and episode of the first %d. %s",
+                *(before, now, min(before, now)),
+                "New ranks copy a replay and start new episodes."
+                if now > before
+                else "The rest are dropped.",
+            )
+        if rank == 0 and saved["device"] != self.device.type:
+            log.warning(
+                "Saved on %s, resuming on %s. Everything is kept, but rounding differs from here on.",
+                *(saved["device"], self.device.type),
+            )

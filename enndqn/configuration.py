@@ -1,0 +1,117 @@
+"""Config files and flags, brought to one form: a list of flags in which later ones win."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
+
+from enndqn.errors import UserError, suggest
+
+SECTIONS = ("model", "env", "trainer", "checkpoint", "evaluation")
+NETWORKS = {
+    "mlp": "MLP",
+    "ensemble": "Ensemble",
+    "dropout": "Dropout",
+    "hypermodel": "Hypermodel",
+    "ensemble_plus": "EnsemblePlus",
+    "epinet": "Epinet",
+}
+
+
+def network_name(class_path: str) -> str:
+    """`ensemble_plus` for a shipped network, and the class's name for any other."""
+    names = {f"enndqn.networks.{cls}": name for name, cls in NETWORKS.items()}
+    return names.get(class_path, class_path.rpartition(".")[2])
+
+
+def shipped_configs() -> dict[str, Path]:
+    root = Path(str(resources.files("enndqn.configs")))
+    return {
+        path.relative_to(root).with_suffix("").as_posix(): path for path in root.rglob("*.yaml")
+    }
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """A file, or else the shipped config of that name."""
+    path, shipped = Path(name).expanduser(), shipped_configs()
+    if not path.is_file():
+        key = name.lower().removesuffix(".yaml").replace("+", "_plus")
+        if key not in shipped:
+            raise UserError(
+                f"--config {name} is neither a file nor a shipped config."
+                f"{suggest(key, shipped) or ' Those are ' + ', '.join(sorted(shipped)) + '.'}"
+            )
+        path = shipped[key]
+    try:
+        # Unlike PyYAML's own, this loader reads 1e-3 as a number.
+        config = get_loader("yaml")(path.read_text(encoding="utf-8-sig")) or {}
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{path} is not valid YAML in UTF-8: {error}") from error
+    if not isinstance(config, dict):
+        raise UserError(f"{path} must hold settings, as lines such as `key: value`.")
+    return config
+
+
+def as_flags(config: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in config.items():
+        if not prefix and str(key).lower() in SECTIONS and isinstance(value, dict | None):
+            yield from as_flags(value or {}, f"{key}.")
+        else:
+            if isinstance(value, float) and value.is_integer():
+                value = int(value)  # 1e6 may be meant for a count
+            text = value if isinstance(value, str) else json.dumps(value, default=str)
+            yield f"--{prefix}{key}={text}"
+
+
+def expand(arguments: Sequence[str]) -> list[str]:
+    """Each flag as `--key=value`, with config files replaced by the flags that they stand for."""
+    flags, rest = [], list(arguments)
+    while rest:
+        flag = rest.pop(0)
+        flag = "--config" if flag == "-c" else flag
+        if not flag.startswith("--"):
+            raise UserError(f"Unexpected {flag!r}. Settings are given as --name value.")
+        if "=" not in flag and rest and not rest[0].startswith("--"):
+            flag += "=" + rest.pop(0)
+        key, _, value = flag.partition("=")
+        flags += as_flags(read_config(value)) if key.lower() == "--config" else [flag]
+    return flags
+
+
+def parse(parser: ArgumentParser, flags: Sequence[str]) -> Namespace:
+    known = [option[2:] for action in parser._actions for option in action.option_strings]
+    try:
+        return parser.parse_args([_tidy(flag, known) for flag in flags])
+    except ArgumentError as error:
+        raise UserError(_shorten(str(error))) from error
+
+
+def _tidy(flag: str, known: list[str]) -> str:
+    """The flag with its key in the parser's spelling, and a value as the parser wants it."""
+    key, equals, value = flag[2:].partition("=")
+    parts = key.split(".")
+    for depth in range(len(parts), 0, -1):
+        head = ".".join(parts[:depth]).lower().replace("-", "_")
+        if head in known and (depth == len(parts) or head not in SECTIONS):
+            key = ".".join([head, *parts[depth:]])
+            break
+    else:
+        same_ending = [name for name in known if name.rpartition(".")[2] == parts[-1].lower()]
+        hint = f" Did you mean {same_ending[0]}?" if same_ending else suggest(key, known)
+        raise UserError(f"Unknown setting {key}.{hint}")
+    if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value) and not key.endswith(
+        ("dir", "path", "out")
+    ):
+        value = str(int(float(value))) if float(value).is_integer() else value
+    if key.rpartition(".")[2] == "enn":
+        value = NETWORKS.get(value.lower().replace("+", "_plus"), value)
+    return f"--{key}{equals}{value}"
+
+
+def _shorten(message: str) -> str:
+    return message

@@ -1,0 +1,119 @@
+"""The settings of `fit`, from configs, flags and the checkpoint that it continues."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from enndqn import checkpoints, configuration
+from enndqn.agent import ENNDQN
+from enndqn.callbacks.checkpointer import Saving
+from enndqn.callbacks.collector import Collector
+from enndqn.callbacks.evaluator import Evaluation
+from enndqn.envs.recipe import canonical_id
+from enndqn.errors import UserError, require_between
+from enndqn.networks import blueprint
+from enndqn.runs import RunFolder
+
+TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "log_every_n_steps": 500}
+
+# A run is one endless epoch with no validation loop, so the Trainer's other options mean nothing.
+TRAINER_OPTIONS = {
+    *("accelerator", "strategy", "devices", "num_nodes", "precision", "plugins"),
+    *("max_steps", "max_time", "gradient_clip_val", "gradient_clip_algorithm"),
+    *("logger", "log_every_n_steps", "callbacks", "default_root_dir", "profiler"),
+    *(
+        "enable_progress_bar",
+        "enable_checkpointing",
+        "deterministic",
+        "benchmark",
+        "detect_anomaly",
+    ),
+}
+
+
+class Arguments(LightningCLI):
+    """Parses, and leaves it to the command to build the run once it has claimed the folder."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        self.flags = configuration.expand(arguments)
+        super().__init__(
+            ENNDQN,
+            save_config_callback=None,
+            trainer_defaults=TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={"prog": "enndqn fit", "exit_on_error": False, "allow_abbrev": False},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--help_all", action="help", help="Describe every setting.")
+        parser.add_argument(
+            "--ckpt_path", type=str | None, help="A checkpoint to continue, or last."
+        )
+        parser.add_class_arguments(Collector, "env", instantiate=False)
+        parser.add_class_arguments(ENNDQN, "model", skip={"seed"}, instantiate=False)
+        parser.add_class_arguments(Saving, "checkpoint")
+        parser.add_class_arguments(Evaluation, "evaluation")
+        parser.add_lightning_class_args(self.trainer_class, "trainer")
+        parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
+        parser.set_defaults({"model.enn": {"class_path": "enndqn.networks.Epinet"}})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = configuration.parse(parser, self.flags)
+        self._check_trainer_options(self.config.trainer, parser.get_defaults().trainer)
+
+    def instantiate_classes(self) -> None:
+        pass
+
+    @property
+    def named_folder(self) -> RunFolder | None:
+        root = self.config.trainer.default_root_dir
+        return None if root is None else RunFolder(root)
+
+    def continue_from(self, path: Path) -> dict[str, Any]:
+        """Read a checkpoint, and put its settings beneath the flags."""
+        checkpoint = checkpoints.read(path)
+        if "config" not in checkpoint:
+            raise UserError(
+                f"{path} is not a whole run of `fit`. Resume from checkpoints/last.ckpt."
+            )
+        flags = [*configuration.as_flags(checkpoint["config"]), *self.flags]
+        self.config = configuration.parse(self.parser, flags)
+        self._set_seed()
+        return checkpoint
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting as plain data. The folder is left out, so that these can start another."""
+        settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        settings.pop("ckpt_path")
+        trainer = {
+            key: value for key, value in settings["trainer"].items() if key in TRAINER_OPTIONS
+        }
+        settings["trainer"] = trainer | {"default_root_dir": None}
+        settings["env"]["id"] = canonical_id(settings["env"]["id"])
+        settings["model"]["enn"] = blueprint.normalised(settings["model"]["enn"])
+        return settings
+
+    def trainer_options(self) -> dict[str, Any]:
+        """The Trainer's arguments, with any loggers, callbacks and plugins built."""
+        return dict(vars(self.parser.instantiate_classes(self.config).trainer))
+
+    def _set_seed(self) -> None:
+        if self.config.seed_everything is False:
+            raise UserError("A run always has a seed. Give --seed_everything a number, or true.")
+        require_between("seed_everything", self.config.seed_everything, 0, 2**32 - 1)
+        super()._set_seed()
+
+    @staticmethod
+    def _check_trainer_options(given: Namespace, defaults: Namespace) -> None:
+        for key, default in defaults.items():
+            if key not in TRAINER_OPTIONS and given[key] != default:
+                raise UserError(
+                    f"trainer.{key} does not apply to ENN-DQN, so leave it out. A run's length is "
+                    "set by env.max_episodes and trainer.max_steps."
+                )

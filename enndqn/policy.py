@@ -1,0 +1,134 @@
+"""A trained agent that needs neither a Trainer nor an environment."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from enndqn import checkpoints
+from enndqn.envs.spaces import Field, Spaces
+from enndqn.errors import UserError, require_between
+from enndqn.networks import ENN, blueprint
+from enndqn.objectives import objective_for
+from enndqn.replay.observations import to_inputs
+
+MEAN_OVER = 100  # indices behind the greedy policy's mean
+
+
+class Policy(nn.Module):
+    """Acts greedily on the mean of the action values over a fixed set of indices.
+
+    Get one from `enndqn.load` or `ENNDQN.policy`. Observations are as the environment gives them.
+    """
+
+    indices: Tensor
+
+    def __init__(
+        self, enn: ENN, description: dict[str, Any], indices: Tensor | None = None
+    ) -> None:
+        super().__init__()
+        self.enn = enn.eval().requires_grad_(False)
+        self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
+        self._description = description
+        self._spaces = Spaces.from_data(description["spaces"])
+        self._objective = objective_for(description["loss"], self._spaces)
+        self.register_buffer("indices", self._draw(MEAN_OVER, 0) if indices is None else indices)
+
+    def act(self, observation: Any, action_mask: Any = None) -> int:
+        """The best action, or with a mask the best legal one."""
+        values, legal = self._values(observation, self.indices, action_mask)
+        q = values.mean(0)
+        if legal is not None:
+            if not legal.any():
+                raise UserError("The action_mask allows no action.")
+            q = np.where(legal, q, -np.inf)
+        return int(q.argmax()) + self._spaces.first_action
+
+    def sample(self, seed: int | None = None) -> "Policy":
+        """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
+        policy = Policy(self.enn, self._description, self._draw(1, seed).to(self.indices.device))
+        policy.environment = self.environment
+        return policy
+
+    def q_values(self, observation: Any, num_samples: int = 100, seed: int = 0) -> np.ndarray:
+        """The action values under `num_samples` new indices: [samples, actions]."""
+        require_between("num_samples", num_samples, 1)
+        return self._values(observation, self._draw(num_samples, seed))[0]
+
+    def forward(self, observations: Any, action_mask: Tensor | None = None) -> Tensor:
+        """`act` for a batch, in tensors only, so that `torch.export` can trace it: [batch]."""
+        fields = self._spaces.vector_fields + self._spaces.image_fields
+        x = torch.cat([_flatten(field, field.of(observations)) for field in fields], dim=1)
+        q = self._objective.values(self.enn, x, self.indices).mean(0)
+        if action_mask is not None:
+            q = q.masked_fill(action_mask == 0, -torch.inf)
+        return q.argmax(-1) + self._spaces.first_action
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `enndqn.load`, with no replay or optimiser in it."""
+        checkpoint = {
+            "format_version": checkpoints.FORMAT,
+            "enndqn": {"description": self._description, "indices": self.indices},
+            "state_dict": {
+                f"enn.{name}": each.clone() for name, each in self.enn.state_dict().items()
+            },
+            "environment": self.environment,
+        }
+        checkpoints.write(checkpoint, Path(path))
+
+    def _draw(self, n: int, seed: int | None) -> Tensor:
+        generator = torch.Generator()
+        generator.manual_seed(generator.seed() if seed is None else seed)
+        return self.enn.sample_index(n, generator)
+
+    def _values(
+        self, observation: Any, z: Tensor, action_mask: Any = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        vector, pixels, legal = self._spaces.encode(observation, action_mask)
+        device = self.indices.device
+        x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
+        return self._objective.values(self.enn, x, z.to(device))[:, 0].cpu().numpy(), legal
+
+
+def _flatten(field: Field, batch: Tensor) -> Tensor:
+    """`Field.flatten` and the scaling of pixels, for a batch of tensors."""
+    if field.kind == "image":
+        return batch.permute(0, *(axis + 1 for axis in field.channels_first)).flatten(1) / 255
+    batch = batch[..., None].flatten(1)
+    if field.kind == "numbers":
+        return batch.float()
+    one_hots = [
+        batch[:, i, None] == torch.arange(start, start + count, device=batch.device)
+        for i, (start, count) in enumerate(zip(field.starts, field.counts, strict=True))
+    ]
+    return torch.cat(one_hots, dim=1).float()
+
+
+def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy:
+    """The policy in a checkpoint, or in a file from `Policy.save`, on the CPU.
+
+    Args:
+        torso: If the agent was given a torso in Python, a module of the same shape. Files hold no
+            code, so only its weights are read.
+    """
+    checkpoint = checkpoints.read(Path(path))
+    description = checkpoint["enndqn"]["description"]
+    if torso is None and description["torso"] is not None:
+        if not description["torso"]:
+            raise UserError(
+                f"{path} has a torso made in Python. Pass one like it: load(path, torso)."
+            )
+        torso = blueprint.resolve(description["torso"], nn.Module)()
+    if torso is not None:  # Whether it trained decides whether the prior has its own copy.
+        torso.requires_grad_(any(key.startswith("enn.prior.") for key in checkpoint["state_dict"]))
+    spaces = Spaces.from_data(description["spaces"])
+    shape = objective_for(description["loss"], spaces).shape(spaces)
+    factory = blueprint.resolve(description["enn"], ENN)
+    enn = blueprint.build(factory, torso, spaces, shape, torch.Generator())
+    nn.ModuleDict({"enn": enn}).load_state_dict(checkpoint["state_dict"])
+    policy = Policy(enn, description, checkpoint["enndqn"].get("indices"))
+    policy.environment = checkpoint.get("environment")
+    return policy
