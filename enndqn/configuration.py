@@ -68,7 +68,7 @@ def as_flags(config: dict[str, Any], prefix: str = "") -> Iterator[str]:
             yield f"--{prefix}{key}={text}"
 
 
-def expand(arguments: Sequence[str]) -> list[str]:
+def expand(arguments: Sequence[str], command: str) -> list[str]:
     """Each flag as `--key=value`, with config files replaced by the flags that they stand for."""
     flags, rest = [], list(arguments)
     while rest:
@@ -79,7 +79,13 @@ def expand(arguments: Sequence[str]) -> list[str]:
         if "=" not in flag and rest and not rest[0].startswith("--"):
             flag += "=" + rest.pop(0)
         key, _, value = flag.partition("=")
-        flags += as_flags(read_config(value)) if key.lower() == "--config" else [flag]
+        if key.lower() != "--config":
+            flags.append(flag)
+            continue
+        config = read_config(value)
+        if (meant_for := config.pop("command", command)) != command:
+            raise UserError(f"{value} is a config of `{meant_for}`, not of `{command}`.")
+        flags += as_flags(config)
     return flags
 
 

@@ -69,6 +69,6 @@ def make_parser() -> ArgumentParser:
 
 
 def main(arguments: list[str]) -> None:
-    options = configuration.parse(make_parser(), configuration.expand(arguments))
+    options = configuration.parse(make_parser(), configuration.expand(arguments, "evaluate"))
     torch.set_num_threads(1)
     print(json.dumps(evaluate(**options.as_dict())))

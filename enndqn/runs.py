@@ -44,14 +44,17 @@ class RunFolder:
         return any(path.exists() for path in (self.config, self.summary, self.episodes, self.last))
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty if there is none."""
-        try:
-            return json.loads(self.summary.read_bytes()) if self.summary.is_file() else {}
-        except ValueError as error:
-            raise UserError(f"{self.summary} is not valid JSON ({error}).") from error
+        return _read_json(self.summary)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         files.write(self.summary, json.dumps(summary, indent=2) + "\n")
+
+    def read_job(self) -> dict[str, Any]:
+        """What a sweep asked of this run."""
+        return _read_json(self.path / "sweep.json")
+
+    def write_job(self, job: dict[str, Any]) -> None:
+        files.write(self.path / "sweep.json", json.dumps(job, indent=2) + "\n")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -75,3 +78,11 @@ class RunFolder:
             lock.release()
             if is_new and {path.name for path in self.path.iterdir()} <= {".lock"}:
                 shutil.rmtree(self.path)  # refused before it began
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}).") from error

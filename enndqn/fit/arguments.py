@@ -38,7 +38,7 @@ class Arguments(LightningCLI):
     """Parses, and leaves it to the command to build the run once it has claimed the folder."""
 
     def __init__(self, arguments: list[str]) -> None:
-        self.flags = configuration.expand(arguments)
+        self.flags = configuration.expand(arguments, "fit")
         super().__init__(
             ENNDQN,
             save_config_callback=None,

@@ -25,6 +25,7 @@ from enndqn.folders import cache_folder
 
 log = logging.getLogger(__name__)
 
+_PRODUCTS = [torch.ops.aten.mm.default, torch.ops.aten.bmm.default]
 _OPTIONS = {
     "cpp.threads": 1,  # threads would make the order of sums, and so a run, irreproducible
     "pattern_matcher": False,  # slow to start, and it has no pattern for these graphs
@@ -70,9 +71,17 @@ def compile_for_cpu(
 
 def _trace(function: Callable[..., list[Tensor]], example: list[Tensor]) -> GraphModule:
     try:
-        return make_fx(function, tracing_mode="fake")(*example)
+        return make_fx(function, dict.fromkeys(_PRODUCTS, _widen), tracing_mode="fake")(*example)
     except Exception as error:  # If the network is at fault, the plain path raises it again.
         raise Untraceable(str(error).partition("\n")[0][:100]) from error
+
+
+def _widen(left: Tensor, right: Tensor) -> Tensor:
+    """Transposes a product with few columns, as a last layer has: MKL is much faster that way."""
+    if right.shape[-1] > 16 or left.shape[-2] <= right.shape[-1]:
+        return NotImplemented
+    product = torch.mm if left.ndim == 2 else torch.bmm
+    return product(right.mT.contiguous(), left.mT).mT.contiguous()
 
 
 def _build(graph: GraphModule, example: list[Tensor], library: Path) -> None:

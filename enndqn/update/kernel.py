@@ -36,7 +36,7 @@ class Net(NamedTuple):
     from_input: Array  # [inputs, units]
     from_features: Array  # [hidden 2, units]
     bias: Array  # [units]
-    last: Array  # [units, actions, index_dim]
+    last: Array  # [units × actions, index_dim]
     last_bias: Array  # [actions, index_dim]
 
 
@@ -60,22 +60,27 @@ def _unpack(vector: Array, sizes: Array) -> Net:
         parts[7].reshape(inputs, units),
         parts[8].reshape(h2, units),
         parts[9],
-        parts[10].reshape(units, actions, dim),
+        parts[10].reshape(units * actions, dim),
         parts[11].reshape(actions, dim),
     )
 
 
 @jit
 def _mix(out: Array, weight: Array, rows: Array) -> None:
-    """out += weightᵀ @ rows. Four rows at a time, to load and store `out` less often."""
+    """out += weightᵀ @ rows. Blocks of 4 rows by 2 outputs save loads and stores."""
     count, batch = rows.shape
-    for j in range(len(out)):
+    for j in range(0, len(out), 2):
+        k = min(j + 1, len(out) - 1)
+        left, right = out[j], out[k]
         for i in range(0, count - 3, 4):
             p, q, r, s = weight[i, j], weight[i + 1, j], weight[i + 2, j], weight[i + 3, j]
+            t, u, v, w = weight[i, k], weight[i + 1, k], weight[i + 2, k], weight[i + 3, k]
             for b in range(batch):
-                out[j, b] += (
-                    p * rows[i, b] + q * rows[i + 1, b] + r * rows[i + 2, b] + s * rows[i + 3, b]
-                )
+                c, d, e, f = rows[i, b], rows[i + 1, b], rows[i + 2, b], rows[i + 3, b]
+                left[b] += p * c + q * d + r * e + s * f
+                if k > j:
+                    right[b] += t * c + u * d + v * e + w * f
+    for j in range(len(out)):
         for i in range(count - count % 4, count):
             p = weight[i, j]
             for b in range(batch):
@@ -104,7 +109,7 @@ def _correlate(out: Array, left: Array, right: Array) -> None:
 
 @jit
 def _project(weight: Array, columns: Array, values: Array) -> Array:
-    """weightᵀ @ x: [outputs, batch]. x is sparse if there are `columns`, and else `values` itself."""
+    """weightᵀ @ x: [outputs, batch]. With no `columns`, x is dense and is `values` itself."""
     out = np.zeros((weight.shape[1], values.shape[1]), float32)
     if not columns.size:
         _mix(out, weight, values)
@@ -151,15 +156,21 @@ def _activate_backward(d_rows: Array, d_bias: Array, d_out: Array, out: Array) -
 
 
 @jit
+def _add_to_rows(out: Array, row: Array) -> None:
+    for k in range(len(out)):
+        for i in range(len(row)):
+            out[k, i] += row[i]
+
+
+@jit
 def _fold(net: Net, z: Array) -> tuple[Array, Array]:
-    """One index, folded into the epinet's hidden bias and its last weights [units, actions]."""
-    bias, weight = net.bias.copy(), np.zeros(net.last.shape[:2], float32)
-    for i in range(len(z)):
-        for j in range(len(bias)):
-            bias[j] += z[i] * net.from_index[i, j]
-            for a in range(weight.shape[1]):
-                weight[j, a] += z[i] * net.last[j, a, i]
-    return bias, weight
+    """z folded into the epinet's bias [indices, units] and weights [indices, units, actions]."""
+    biases = np.zeros((len(z), len(net.bias)), float32)
+    weights = np.zeros((len(z), len(net.last)), float32)
+    _mix(biases, z.T.copy(), net.from_index)
+    _mix(weights, z.T.copy(), net.last.T.copy())
+    _add_to_rows(biases, net.bias)
+    return biases, weights.reshape(len(z), len(net.bias), len(net.b3))
 
 
 @jit
@@ -181,23 +192,24 @@ def _forward(
     shared = _project(net.from_input, columns, values)
     _mix(shared, net.from_features, h2)
 
-    q = np.empty((len(z), actions, batch), float32)
-    for k in range(len(z)):
+    slopes = np.empty((len(particles), actions * batch), float32)  # of the terms linear in z
+    for i in range(len(particles)):
+        particle = _project(particles[i], columns, values)
         for a in range(actions):
             for b in range(batch):
-                q[k, a, b] = base[a, b] + (net.b3[a] - gain * shift)
-    for i in range(len(particles)):  # the terms that are linear in z
-        particle = _project(particles[i], columns, values)
-        for k in range(len(z)):
-            for a in range(actions):
-                slope, offset = z[k, i] * gain, z[k, i] * net.last_bias[a, i]
-                for b in range(batch):
-                    q[k, a, b] += slope * particle[a, b] + offset
-    hidden = np.empty_like(shared)
+                slopes[i, a * batch + b] = gain * particle[a, b] + net.last_bias[a, i]
+    for a in range(actions):
+        for b in range(batch):
+            base[a, b] += net.b3[a] - gain * shift
+    flat = np.zeros((len(z), actions * batch), float32)
+    _mix(flat, z.T.copy(), slopes)
+    _add_to_rows(flat, base.ravel())
+
+    q, hidden = flat.reshape(len(z), actions, batch), np.empty_like(shared)
+    biases, weights = _fold(net, z)
     for k in range(len(z)):
-        bias, weight = _fold(net, z[k])
-        _activate(hidden, shared, bias)
-        _mix(q[k], weight, hidden)
+        _activate(hidden, shared, biases[k])
+        _mix(q[k], weights[k], hidden)
     return q, h1, h2, shared
 
 
@@ -217,20 +229,15 @@ def _backward(
     actions, batch = dq.shape[1:]
     d_base, d_shared = np.zeros((actions, batch), float32), np.zeros_like(shared)
     hidden, d_hidden = np.empty_like(shared), np.empty_like(shared)
-    d_bias, d_weight = np.empty_like(net.bias), np.empty(net.last.shape[:2], float32)
+    biases, weights = _fold(net, z)
+    d_biases, d_weights = np.empty_like(biases), np.empty_like(weights)
     for k in range(len(z)):
-        bias, weight = _fold(net, z[k])
-        _activate(hidden, shared, bias)  # cheaper to redo than to keep for every index
-        _correlate(d_weight, hidden, dq[k])
+        _activate(hidden, shared, biases[k])  # cheaper to redo than to keep for every index
+        _correlate(d_weights[k], hidden, dq[k])
         d_hidden.fill(0)
-        _mix(d_hidden, weight.T.copy(), dq[k])
-        _activate_backward(d_shared, d_bias, d_hidden, hidden)
-        for j in range(len(bias)):
-            d.bias[j] += d_bias[j]
-            for i in range(z.shape[1]):
-                d.from_index[i, j] += z[k, i] * d_bias[j]
-                for a in range(actions):
-                    d.last[j, a, i] += z[k, i] * d_weight[j, a]
+        _mix(d_hidden, weights[k].T.copy(), dq[k])
+        _activate_backward(d_shared, d_biases[k], d_hidden, hidden)
+        _add_to_rows(d.bias.reshape(1, len(d.bias)), d_biases[k])
         for a in range(actions):
             total = float32(0)
             for b in range(batch):
@@ -239,6 +246,8 @@ def _backward(
             d.b3[a] += total
             for i in range(z.shape[1]):
                 d.last_bias[a, i] += z[k, i] * total
+    _mix(d.from_index, z, d_biases)
+    _correlate(d.last, d_weights.reshape(len(z), len(d.last)).T.copy(), z.T.copy())
     _project_backward(d.from_input, columns, values, d_shared)
     _correlate(d.from_features, h2, d_shared)  # and no further: sg[φ] of eq. 5
 
@@ -301,13 +310,13 @@ def td_gradient(
     columns, values = x[0].T.copy(), x[1].T.copy()
     q, h1, h2, shared = _forward(net, prior, columns, values, z)
 
-    loss, dq = 0.0, np.zeros_like(q)
+    loss, dq, share = 0.0, np.zeros_like(q), float32(1 / best.size)
     for k in range(len(z)):
         for b in range(len(action)):
             error = q[k, action[b], b] - (reward[b] + discount[b] * best[k, b])
             slope = min(max(error, float32(-1)), float32(1)) if huber else float32(2) * error
             loss += slope * (error - slope / 2) if huber else error * error
-            dq[k, action[b], b] = slope / float32(best.size)
+            dq[k, action[b], b] = slope * share
     loss /= best.size
     gradient.fill(0)
     _backward(_unpack(gradient, sizes), net, columns, values, z, dq, h1, h2, shared)

@@ -1,0 +1,69 @@
+"""How a run's cost grows with the size of its observations and with its length."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from benchmarks.timing import Rounds, peer, prepare, spread, time_fit
+from enndqn import checkpoints
+from enndqn.callbacks.checkpointer import Checkpointer
+from enndqn.envs.copies import Copy, Step
+from enndqn.envs.recipe import Recipe
+from enndqn.replay.ring import Replay
+from enndqn.settings import Settings
+
+
+def observation_size() -> None:
+    yardstick, costs = peer("catch/0"), []
+    for env_id in ("deep_sea/5", "deep_sea/20"):
+        rounds = Rounds(500, yardstick)
+        time_fit(["--config=bsuite/epinet", f"--env.id={env_id}"], rounds, count=7)
+        costs.append(1 / np.median(rounds.speedups))
+    print(f"A step on DeepSea 50 ÷ one on DeepSea 20: {costs[1] / costs[0]:.2f}")
+
+
+def run_length() -> None:
+    """The replay is full after the first tenth."""
+    rounds = Rounds(1000, peer("catch/0", steps=50))
+    run = time_fit(
+        ["--config=bsuite/epinet", "--env.id=catch/0", "--env.max_episodes=20000"], rounds, 100
+    )
+    for name, part in (("first", slice(10)), ("last", slice(-10, None))):
+        print(
+            f"The {name} tenth of 100,000 steps: {spread(rounds.speedups[part])} times SB3's speed, "
+            f"ending with {rounds.memory[part][-1] / 1e6:,.1f} MB resident"
+        )
+    (saver,) = (each for each in run.trainer.checkpoint_callbacks if isinstance(each, Checkpointer))
+    print(
+        f"Checkpoints: {saver.seconds_saving / (sum(rounds.ours) * rounds.steps):.2%} of that run"
+    )
+
+
+def large_replay(transitions: int = 1_000_000) -> None:
+    env = Copy(Recipe("bsuite/deep_sea-v0", {"size": 100}).make(), seed=0)
+    observation, before = env.begin(), psutil.Process().memory_info().rss
+    replay = Replay(
+        Settings(replay_size=transitions), env.spaces.size, 0, 1, torch.device("cpu"), 0
+    )
+    for action in np.random.default_rng(0).integers(2, size=transitions).tolist():
+        step = env.advance([action])
+        assert isinstance(step, Step)
+        replay.add(0, observation, action, step.reward, step.reached)
+        observation = step.current
+    grown = psutil.Process().memory_info().rss - before
+    with tempfile.TemporaryDirectory() as scratch:
+        checkpoints.write(checkpoints.pack(replay.state_dict()), path := Path(scratch, "replay"))
+        saved = path.stat().st_size
+    print(
+        f"{transitions:,} DeepSea 100 transitions: {grown / 1e6:.0f} MB in memory, {saved / 1e6:.0f} MB saved"
+    )
+
+
+if __name__ == "__main__":
+    prepare()
+    large_replay()
+    observation_size()
+    run_length()

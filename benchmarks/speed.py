@@ -1,0 +1,45 @@
+"""Steps per second of whole `fit` steps, beside Stable-Baselines3's DQN on the same core or GPU."""
+
+import argparse
+
+import numpy as np
+
+from benchmarks.timing import Rounds, peer, prepare, spread, time_fit
+
+CASES = [
+    "epinet:catch/0",
+    "epinet:deep_sea/5",
+    *(f"{net}:catch/0" for net in ("mlp", "hypermodel", "dropout", "ensemble", "ensemble_plus")),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="NET:ENV")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--width", type=int, help="of both hidden layers, ours and SB3's")
+    options = parser.parse_args()
+    prepare()
+    print("| network | environment | steps/s | SB3's steps/s | ratio |\n|---|---|---|---|---|")
+    for case in options.cases:
+        net, _, env_id = case.partition(":")
+        flags = [
+            f"--config=bsuite/{net}",
+            f"--env.id={env_id}",
+            f"--trainer.accelerator={options.device}",
+        ]
+        if options.width:
+            flags.append(f"--model.enn.hidden=[{options.width},{options.width}]")
+        # A round is one logging period, so that each pays for its share of logging.
+        rounds = Rounds(500, peer(env_id, options.width or 50, options.device))
+        time_fit(flags, rounds, options.rounds)
+        ours, theirs = (1 / np.median(each) for each in (rounds.ours, rounds.theirs))
+        print(
+            f"| {net} | {env_id} | {ours:,.0f} | {theirs:,.0f} | {spread(rounds.speedups)} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

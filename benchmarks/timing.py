@@ -1,0 +1,107 @@
+"""Times whole `fit` steps in rounds, taking turns with Stable-Baselines3's DQN.
+
+A shared machine's speed drifts by the minute. Ratios within a round do not.
+"""
+
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import psutil
+import torch
+from lightning.pytorch import Callback, Trainer
+from stable_baselines3 import DQN
+
+from enndqn.console import quieten
+from enndqn.envs.recipe import Recipe
+from enndqn.fit.command import Run, fit
+
+WARM_UP = 500  # updates before the clock starts, which include compiling
+
+
+def prepare() -> None:
+    """Pin the process to one core, and say what the machine is."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    torch.set_num_threads(1)
+    quieten()
+    print(
+        f"{platform.platform()}, {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}"
+    )
+
+
+def peer(
+    env_id: str, width: int = 50, device: str = "cpu", steps: int = 100
+) -> Callable[[], float]:
+    """A function that trains SB3's DQN a little more, and returns its seconds per step."""
+    model = DQN(
+        "MlpPolicy",
+        gymnasium.wrappers.FlattenObservation(Recipe(env_id).make()),
+        learning_rate=1e-3,
+        buffer_size=10_000,
+        learning_starts=128,
+        batch_size=128,
+        train_freq=1,
+        policy_kwargs={"net_arch": [width, width]},
+        device=device,
+        seed=0,
+    ).learn(300)
+
+    def run() -> float:
+        start = time.perf_counter()
+        model.learn(steps, reset_num_timesteps=False)
+        return (time.perf_counter() - start) / steps
+
+    return run
+
+
+@dataclass
+class Rounds:
+    steps: int
+    peer: Callable[[], float]
+    ours: list[float] = field(default_factory=list)  # seconds per step
+    theirs: list[float] = field(default_factory=list)
+    memory: list[int] = field(default_factory=list)  # resident bytes
+
+    @property
+    def speedups(self) -> np.ndarray:
+        return np.divide(self.theirs, self.ours)
+
+
+class Stopwatch(Callback):
+    rounds: Rounds  # on the class, because `fit` builds callbacks from their names
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        rounds, timed = self.rounds, trainer.global_step - WARM_UP
+        if timed >= 0 and timed % rounds.steps == 0:
+            if timed:
+                rounds.ours.append((time.perf_counter() - self.start) / rounds.steps)
+                rounds.memory.append(psutil.Process().memory_info().rss)
+                rounds.theirs.append(rounds.peer())
+            self.start: float = time.perf_counter()
+
+
+def time_fit(flags: list[str], rounds: Rounds, count: int) -> Run:
+    """Run `fit` with its default logging, bar and checkpoints, and fill in `rounds`."""
+    Stopwatch.rounds = rounds
+    with tempfile.TemporaryDirectory() as scratch:
+        return fit(
+            [
+                *flags,
+                f"--trainer.max_steps={WARM_UP + count * rounds.steps}",
+                f"--trainer.callbacks={__name__}.Stopwatch",
+                f"--trainer.default_root_dir={Path(scratch, 'run')}",
+            ]
+        )
+
+
+def spread(values: Any, digits: int = 2) -> str:
+    """The median, with the least and the greatest."""
+    return "{:,.{d}f} ({:,.{d}f} to {:,.{d}f})".format(*np.quantile(values, [0.5, 0, 1]), d=digits)

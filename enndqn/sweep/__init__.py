@@ -1,0 +1,1 @@
+"""Many runs: planning them, and running them on local processes or on Ray."""
