@@ -16,12 +16,13 @@ import gymnasium
 import numpy as np
 import psutil
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from stable_baselines3 import DQN
 
 from enndqn.console import quieten
 from enndqn.envs.recipe import Recipe
 from enndqn.fit.command import Run, fit
+from enndqn.lean import LeanCallback
 
 WARM_UP = 500  # updates before the clock starts, which include compiling
 
@@ -75,7 +76,7 @@ class Rounds:
         return np.divide(self.theirs, self.ours)
 
 
-class Stopwatch(Callback):
+class Stopwatch(LeanCallback):
     rounds: Rounds  # on the class, because `fit` builds callbacks from their names
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:

@@ -13,6 +13,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from enndqn import checkpoints, ranks
 from enndqn.callbacks.recorder import Recorder
 from enndqn.errors import UserError, require_between, require_positive
+from enndqn.lean import LeanCallback
 
 TIME_SHARE = 0.02  # the most of a run that saves by the clock may take
 CLOCK_PERIOD = 50  # updates between looks at the clock, on which all ranks must agree
@@ -58,7 +59,7 @@ class AtomicIO(TorchCheckpointIO):
         return loaded or checkpoints.read(Path(path))
 
 
-class Checkpointer(Checkpoint):
+class Checkpointer(LeanCallback, Checkpoint):
     """Lightning calls a `Checkpoint` after the other callbacks, so it saves whole steps."""
 
     def __init__(self, recorder: Recorder, saving: Saving) -> None:

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple, cast
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from enndqn import checkpoints, ranks
 from enndqn.agent import ENNDQN
@@ -17,6 +17,7 @@ from enndqn.envs.copies import Episode, Failure
 from enndqn.envs.pool import Pool
 from enndqn.envs.recipe import Recipe, bsuite_experiment, canonical_id
 from enndqn.errors import UserError, require_between
+from enndqn.lean import LeanCallback
 from enndqn.seeds import derive
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class Finished(NamedTuple):
     rank: int
 
 
-class Collector(Callback):
+class Collector(LeanCallback):
     """Steps the environment between updates, and ends the run at its last episode.
 
     Args:

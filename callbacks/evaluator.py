@@ -5,12 +5,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from enndqn.agent import ENNDQN
 from enndqn.callbacks.collector import Collector
 from enndqn.errors import require_between
+from enndqn.lean import LeanCallback
 from enndqn.rollouts import MAX_EPISODE_STEPS, play
 
 
@@ -33,7 +34,7 @@ class Evaluation:
             require_between(f"evaluation.{name}", 1 if value is None else value, 1)
 
 
-class Evaluator(Callback):
+class Evaluator(LeanCallback):
     def __init__(self, collector: Collector, evaluation: Evaluation, best_path: Path) -> None:
         self.collector, self.evaluation, self.best_path = collector, evaluation, best_path
         self.best_return: float | None = None

@@ -9,9 +9,10 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from enndqn.callbacks.collector import Collector
+from enndqn.lean import LeanCallback
 
 
-class Progress(ProgressBar):
+class Progress(LeanCallback, ProgressBar):
     def __init__(self, collector: Collector) -> None:
         super().__init__()
         self.collector = collector

@@ -8,18 +8,19 @@ from typing import Any, TextIO, cast
 import numpy as np
 import torch
 import yaml
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from enndqn import files
 from enndqn.agent import ENNDQN
 from enndqn.callbacks.collector import Collector, Finished
 from enndqn.configuration import network_name
 from enndqn.envs import bsuite_rules
+from enndqn.lean import LeanCallback
 from enndqn.runs import RunFolder
 from enndqn.update.flops import count_flops
 
 
-class Recorder(Callback):
+class Recorder(LeanCallback):
     """Only rank 0 writes. A checkpoint carries the tables, so it is whole wherever it is moved."""
 
     def __init__(self, folder: RunFolder, collector: Collector, config: dict[str, Any]) -> None:

@@ -6,14 +6,15 @@ import time
 from types import FrameType
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from enndqn.callbacks.collector import Collector
+from enndqn.lean import LeanCallback
 
 PATIENCE = 10.0  # seconds; launchers forward signals, so one Ctrl-C can arrive twice
 
 
-class Signals(Callback):
+class Signals(LeanCallback):
     """Lightning would stop in mid-step on Ctrl-C, and exit with status 0 on SIGTERM."""
 
     def __init__(self, collector: Collector) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from enndqn import checkpoints, ranks
@@ -15,6 +14,7 @@ from enndqn.actor import Actor
 from enndqn.batch import Batch
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
+from enndqn.lean import LeanModule
 from enndqn.networks import ENN, Epinet, blueprint
 from enndqn.networks.priors import priors_of
 from enndqn.objectives import CrossEntropy, objective_for
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 DIVERGED = "Lower model.learning_rate, or scale or clip the rewards."
 
 
-class ENNDQN(LightningModule):
+class ENNDQN(LeanModule):
     """Thompson sampling with an epistemic Q-network. Train it with a `Collector` callback.
 
     Args:
@@ -152,11 +152,6 @@ class ENNDQN(LightningModule):
 
     def train_dataloader(self) -> Stream:
         return Stream(self.replay)
-
-    def transfer_batch_to_device(
-        self, batch: Batch, device: torch.device, dataloader_idx: int
-    ) -> Batch:
-        return batch  # the replay delivers it there
 
     def configure_callbacks(self) -> list[Any]:
         # The one hook that runs before Lightning refuses clipping under manual optimisation.

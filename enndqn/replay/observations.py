@@ -16,7 +16,7 @@ from enndqn.sparse import Inputs, Sparse, densify
 log = logging.getLogger(__name__)
 
 SPARSE_RATIO = 8  # sparse storage lasts while at most one entry in this many is non-zero
-TRANSITION_BYTES = 24  # what the ring keeps beside each observation
+TRANSITION_BYTES = 28  # what the ring keeps beside each observation
 
 
 def to_inputs(vector: Tensor, pixels: Tensor) -> Tensor:
@@ -31,7 +31,10 @@ class ObservationStore:
         self.rows, self.width, self.pixels, self.device = rows, width, pixels, device
         self.slots = 0  # non-zero entries a row can hold, or `width` once dense
         self.tables: dict[str, Tensor] = {}
-        self._home = device
+        self._arrays: dict[
+            str, np.ndarray
+        ] = {}  # views of tables in main memory, which are quicker
+        self._home, self._on_cpu = device, device.type == "cpu"
 
     @property
     def sparse(self) -> bool:
@@ -51,32 +54,40 @@ class ObservationStore:
     def write(self, row: int, observation: Observation) -> None:
         self.reserve(observation)
         vector, pixels, legal = observation
+        entries = {"values": vector, "pixels": pixels} if self.pixels else {"values": vector}
         if self.sparse:
             found = vector.nonzero()[0]
-            columns, values = np.zeros(self.slots, np.int64), np.zeros(self.slots, np.float32)
-            columns[: len(found)], values[: len(found)] = found, vector[found]
-            self.tables["columns"][row] = torch.from_numpy(columns)
-            vector = values
-        self.tables["values"][row] = torch.from_numpy(vector)
-        if self.pixels:
-            self.tables["pixels"][row] = torch.from_numpy(pixels)
+            entries = {"columns": found, "values": vector[found]}
+            if len(found) < self.slots:
+                entries = {
+                    name: np.append(each, np.zeros(self.slots - len(found), each.dtype))
+                    for name, each in entries.items()
+                }
         if "legal" in self.tables:
-            self.tables["legal"][row] = True if legal is None else torch.from_numpy(legal)
+            entries["legal"] = np.ones(1, bool) if legal is None else legal
+        for name, entry in entries.items():
+            if self._arrays:
+                self._arrays[name][row] = entry
+            else:
+                self.tables[name][row] = torch.from_numpy(entry)
 
     def inputs(self, rows: np.ndarray) -> Inputs:
         if self.sparse:
-            return Sparse(*self._take(rows, "columns", "values"))
-        if self.pixels:
-            return to_inputs(*self._take(rows, "values", "pixels"))
-        return self._take(rows, "values")[0]
+            return Sparse(self._take("columns", rows), self._take("values", rows))
+        # Copied into torch's memory, because a product's rounding can depend on its alignment.
+        values = self._take("values", rows).clone()
+        return to_inputs(values, self._take("pixels", rows)) if self.pixels else values
 
     def legal(self, rows: np.ndarray) -> Tensor | None:
-        return self._take(rows, "legal")[0] if "legal" in self.tables else None
+        return self._take("legal", rows) if "legal" in self.tables else None
 
-    def _take(self, rows: np.ndarray, *names: str) -> list[Tensor]:
-        index = torch.as_tensor(rows, device=self._home)
-        taken = [self.tables[name].index_select(0, index) for name in names]
-        return taken if self._home == self.device else [each.to(self.device) for each in taken]
+    def deliver(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self.device)
+
+    def _take(self, name: str, rows: np.ndarray) -> Tensor:
+        if self._arrays:
+            return self.deliver(self._arrays[name].take(rows, 0))
+        return self.tables[name][self.deliver(rows)]
 
     def _allocate(self, slots: int) -> None:
         """Lay the tables out for `slots` entries a row, keeping what they hold."""
@@ -94,9 +105,14 @@ class ObservationStore:
                 self.tables[name] = torch.zeros(self.rows, width, dtype=dtype, device=self._home)
             elif extra := width - old[name].shape[1]:
                 self.tables[name] = torch.nn.functional.pad(old[name], (0, extra))
+        self._view()
 
     def _add_legal(self, actions: int) -> None:
         self.tables["legal"] = torch.ones(self.rows, actions, dtype=torch.bool, device=self._home)
+        self._view()
+
+    def _view(self) -> None:
+        self._arrays = {name: table.numpy() for name, table in self.tables.items() if table.is_cpu}
 
     def _where_it_fits(self, size: int) -> torch.device:
         if self.device.type == "cuda" and size < torch.cuda.mem_get_info(self.device)[0] / 2:
@@ -113,17 +129,18 @@ class ObservationStore:
             )
         return torch.device("cpu")
 
-    def state_dict(self, rows: np.ndarray) -> dict[str, Any]:
-        index = torch.from_numpy(rows)
-        return {name: table.cpu()[index] for name, table in self.tables.items()}
+    def state_dict(self, used: int) -> dict[str, Any]:
+        # A slice would be saved with the whole of its storage.
+        return {
+            name: table[:used].to("cpu", copy=used < self.rows)
+            for name, table in self.tables.items()
+        }
 
-    def load_state_dict(self, state: dict[str, Tensor], rows: np.ndarray) -> None:
-        """Put the last of the saved observations into `rows`."""
-        self.tables = {}
+    def load_state_dict(self, state: dict[str, Tensor], kept: np.ndarray) -> None:
+        """Put the saved rows that are `kept` into the first rows."""
+        self.tables, self._arrays = {}, {}
         self._allocate(state["values"].shape[1])
         if "legal" in state:
             self._add_legal(state["legal"].shape[1])
         for name, saved in state.items():
-            self.tables[name][torch.from_numpy(rows)] = saved[len(saved) - len(rows) :].to(
-                self._home
-            )
+            self.tables[name][: len(kept)] = saved[torch.from_numpy(kept)]

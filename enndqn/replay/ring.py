@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,12 +17,20 @@ from enndqn.sparse import Inputs
 NO_SUCCESSOR = -1
 
 
-class Replay:
-    """Each observation is stored once, in an entry that links to the entry of the next one.
+class Transitions(NamedTuple):
+    action: np.ndarray
+    raw_reward: np.ndarray
+    successor: np.ndarray  # the row of the next observation
+    # These two follow from the above and the settings. Keeping them makes sampling cheaper.
+    reward: np.ndarray
+    discount: np.ndarray
 
-    Entries are numbered from the start of the run, and entry n lies in row n % rows. An entry
-    that ends in termination links to itself. One that has no action yet, or is the last of a
-    truncated episode, has no successor and is never sampled. Links point to newer entries, so
+
+class Replay:
+    """Each observation is stored once, in a row that links to the row of the next one.
+
+    A row that ends in termination links to itself. One that has no action yet, or is the last of
+    a truncated episode, has no successor and is never sampled. Links point to newer rows, so
     overwriting the oldest never breaks one.
     """
 
@@ -40,14 +48,15 @@ class Replay:
         self.rows = settings.replay_size + copies
         self.observations = ObservationStore(self.rows, width, pixels, device)
         self.rng = np.random.default_rng(seed)
-        self._oldest = self._count = 0
-        self._waiting: dict[int, int] = {}  # each copy's entry for its current observation
+        self._limit = 1.0 if settings.clip_rewards else np.inf
+        self._used = self._cursor = 0
+        self._waiting: dict[int, int] = {}  # each copy's row for its current observation
 
     @cached_property
-    def _transitions(self) -> dict[str, np.ndarray]:
+    def _steps(self) -> Transitions:
         """Allocated after the observations, which check that everything fits."""
-        types = {"action": np.int64, "reward": np.float64, "successor": np.int64}
-        return {name: np.zeros(self.rows, dtype) for name, dtype in types.items()}
+        types = (np.int64, np.float32, np.int64, np.float32, np.float32)
+        return Transitions(*(np.zeros(self.rows, dtype) for dtype in types))
 
     def add(
         self,
@@ -58,85 +67,87 @@ class Replay:
         reached: Observation | None,
     ) -> None:
         """Record a step of a copy of the environment. `reached` is None after termination."""
-        entry = self._waiting.pop(copy) if copy in self._waiting else self._append(observation)
-        successor = entry
+        row = successor = (
+            self._waiting.pop(copy) if copy in self._waiting else self._append(observation)
+        )
         if reached is not None:
             successor = self._waiting[copy] = self._append(reached)
-        for column, value in zip(
-            self._transitions.values(), (action, reward, successor), strict=True
-        ):
-            column[entry % self.rows] = value
+        steps = self._steps
+        steps.action[row], steps.raw_reward[row], steps.successor[row] = action, reward, successor
+        steps.reward[row] = min(max(reward, -self._limit), self._limit)
+        steps.discount[row] = 0.0 if reached is None else self.settings.discount
 
     def end_episode(self, copy: int) -> None:
         self._waiting.pop(copy, None)
 
     def _append(self, observation: Observation) -> int:
-        entry, row = self._count, self._count % self.rows
+        row = self._cursor
         self.observations.write(row, observation)
-        self._transitions["successor"][row] = NO_SUCCESSOR
-        self._count += 1
-        self._oldest = max(self._oldest, self._count - self.rows)
-        return entry
+        self._steps.successor[row] = NO_SUCCESSOR
+        self._used, self._cursor = max(self._used, row + 1), (row + 1) % self.rows
+        return row
 
     def sample(self) -> Batch:
-        settings, (actions, _, successors) = self.settings, self._transitions.values()
-        first = self._draw(settings.batch_size) % self.rows
-        reward, last = self._reward(first), successors[first] % self.rows
-        discount = np.where(last == first, 0.0, settings.discount)
-        for _ in range(settings.n_steps - 1):
-            successor = successors[last]
-            goes_on = (discount > 0) & (successor != NO_SUCCESSOR)
-            reward += np.where(goes_on, discount * self._reward(last), 0.0)
-            following = np.where(goes_on, successor % self.rows, last)
-            discount *= np.where(goes_on, settings.discount * (following != last), 1.0)
-            last = following
-        device = self.observations.device
+        steps, store = self._steps, self.observations
+        first = self.rng.integers(self._used, size=self.settings.batch_size)
+        last = steps.successor[first]
+        while last[last.argmin()] == NO_SUCCESSOR:
+            again = (last == NO_SUCCESSOR).nonzero()[0]
+            first[again] = self.rng.integers(self._used, size=len(again))
+            last = steps.successor[first]
+        reward, discount = steps.reward[first], steps.discount[first]
+        for _ in range(self.settings.n_steps - 1):
+            # After termination the discount is 0, and the row links to itself.
+            goes_on = steps.successor[last] != NO_SUCCESSOR
+            reward += np.where(goes_on, discount * steps.reward[last], 0)
+            discount *= np.where(goes_on, steps.discount[last], 1)
+            last = np.where(goes_on, steps.successor[last], last)
+        action, reward, discount = map(store.deliver, (steps.action[first], reward, discount))
         return Batch(
-            self.observations.inputs(first),
-            torch.as_tensor(actions[first], device=device),
-            torch.as_tensor(reward.astype(np.float32), device=device),
-            torch.as_tensor(discount.astype(np.float32), device=device),
-            self.observations.inputs(last),
-            self.observations.legal(last),
+            store.inputs(first), action, reward, discount, store.inputs(last), store.legal(last)
         )
 
-    def _draw(self, size: int) -> np.ndarray:
-        entries = self.rng.integers(self._oldest, self._count, size)
-        incomplete = self._transitions["successor"][entries % self.rows] == NO_SUCCESSOR
-        if again := np.count_nonzero(incomplete):
-            entries[incomplete] = self._draw(int(again))
-        return entries
-
-    def _reward(self, rows: np.ndarray) -> np.ndarray:
-        reward = self._transitions["reward"][rows]
-        return np.maximum(np.minimum(reward, 1.0), -1.0) if self.settings.clip_rewards else reward
-
     def newest_inputs(self, limit: int) -> Inputs:
-        return self.observations.inputs(self._live_rows()[-limit:])
-
-    def _live_rows(self) -> np.ndarray:
-        return np.arange(self._oldest, self._count) % self.rows
+        rows = np.arange(self._cursor - min(limit, self._used), self._cursor) % self.rows
+        return self.observations.inputs(rows)
 
     def state_dict(self) -> dict[str, Any]:
-        rows = self._live_rows()
+        saved = ("action", "raw_reward", "successor")
         return {
-            "count": self._count,
+            "rows": self.rows,
+            "cursor": self._cursor,
             "waiting": dict(self._waiting),
             "rng": self.rng.bit_generator.state,
-            "observations": self.observations.state_dict(rows),
-            "transitions": {name: column[rows] for name, column in self._transitions.items()},
+            "observations": self.observations.state_dict(self._used),
+            "transitions": {name: getattr(self._steps, name)[: self._used] for name in saved},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A smaller replay than the saved one keeps the newest entries."""
-        saved = len(state["transitions"]["action"])
-        self._count, self._waiting = state["count"], dict(state["waiting"])
-        self._oldest = self._count - min(saved, self.rows)
+        """A smaller replay than the saved one keeps the newest rows."""
+        used = len(state["transitions"]["action"])
+        kept, self._cursor = np.arange(used), state["cursor"]
+        if state["rows"] != self.rows:
+            kept = np.roll(kept, -state["cursor"])[-self.rows :]  # oldest first
+            self._cursor = len(kept) % self.rows
+        self._used = len(kept)
+        moved_to = np.full(used + 1, NO_SUCCESSOR)  # the extra entry maps NO_SUCCESSOR to itself
+        moved_to[kept] = np.arange(len(kept))
+        self._waiting = {copy: int(moved_to[row]) for copy, row in state["waiting"].items()}
         self.rng.bit_generator.state = state["rng"]
-        rows = self._live_rows()
-        self.observations.load_state_dict(state["observations"], rows)
-        for name, column in self._transitions.items():
-            column[rows] = state["transitions"][name][saved - len(rows) :]
+        self.observations.load_state_dict(state["observations"], kept)
+
+        saved = {name: column[kept] for name, column in state["transitions"].items()}
+        successor, reward = moved_to[saved["successor"]], saved["raw_reward"]
+        discount = np.where(saved["successor"] == kept, 0.0, self.settings.discount)
+        columns = (
+            saved["action"],
+            reward,
+            successor,
+            reward.clip(-self._limit, self._limit),
+            discount,
+        )
+        for column, values in zip(self._steps, columns, strict=True):
+            column[: len(kept)] = values
 
 
 class Stream:

@@ -27,8 +27,7 @@ class AdamState:
 
     def advance(self) -> tuple[float, float]:
         """Count a step. Returns its size and epsilon, with both bias corrections folded in."""
-        self._steps += 1
-        steps = float(self._steps)
+        self._steps[()] = steps = self._steps.item() + 1
         root = (1 - BETA2**steps) ** 0.5
         return self._group["lr"] * root / (1 - BETA1**steps), EPSILON * root
 

@@ -100,6 +100,7 @@ def _build(graph: GraphModule, example: list[Tensor], library: Path) -> None:
 def _source_digest() -> str:
     """Changes whenever the code that goes into a graph does."""
     package = Path(__file__).parent.parent
-    patterns = ["networks/*.py", "update/*.py", "losses.py", "objectives.py", "sparse.py"]
+    patterns = ["networks/*.py", "losses.py", "objectives.py", "sparse.py"]
+    patterns += [f"update/{name}.py" for name in ("adam", "compiler", "graph", "plain", "weights")]
     files = sorted(file for pattern in patterns for file in package.glob(pattern))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

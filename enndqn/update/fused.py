@@ -1,7 +1,7 @@
 """The tuned path for the networks that the Numba kernel covers."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -71,7 +71,7 @@ class FusedPath(PlainPath):
             batch.reward.numpy(),
             batch.discount.numpy(),
             _arrays(batch.next_x),
-            np.ones((len(action), self._actions), bool) if legal is None else legal.numpy(),
+            _all_legal(len(action), self._actions) if legal is None else legal.numpy(),
             z.numpy(),
             float(l2),
             self.objective.double_q,
@@ -96,6 +96,11 @@ class FusedPath(PlainPath):
                 for i, each in enumerate(observations)
             ]
         )
+
+
+@cache
+def _all_legal(batch: int, actions: int) -> np.ndarray:
+    return np.ones((batch, actions), bool)
 
 
 def _arrays(x: Inputs) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,11 @@
+# Figure 6: all six networks on the shortest ids of sweeps/bsuite_slice.
+command: sweep
+configs:
+  - bsuite/mlp
+  - bsuite/ensemble
+  - bsuite/dropout
+  - bsuite/hypermodel
+  - bsuite/ensemble_plus
+  - bsuite/epinet
+envs: [bandit/0, bandit_noise/8, bandit_scale/4, deep_sea/0, deep_sea_stochastic/0, memory_len/0]
+stop_when_solved: true
