@@ -33,7 +33,7 @@ def run_length() -> None:
     )
     for name, part in (("first", slice(10)), ("last", slice(-10, None))):
         print(
-            f"The {name} tenth of 100,000 steps: {spread(rounds.speedups[part])} times SB3's speed, "
+            f"The {name} tenth of 100,000 steps: {spread(rounds.speedups[part])} × SB3's speed, "
             f"ending with {rounds.memory[part][-1] / 1e6:,.1f} MB resident"
         )
     (saver,) = (each for each in run.trainer.checkpoint_callbacks if isinstance(each, Checkpointer))
@@ -58,7 +58,8 @@ def large_replay(transitions: int = 1_000_000) -> None:
         checkpoints.write(checkpoints.pack(replay.state_dict()), path := Path(scratch, "replay"))
         saved = path.stat().st_size
     print(
-        f"{transitions:,} DeepSea 100 transitions: {grown / 1e6:.0f} MB in memory, {saved / 1e6:.0f} MB saved"
+        f"{transitions:,} DeepSea 100 transitions: {grown / 1e6:.0f} MB in memory, "
+        f"{saved / 1e6:.0f} MB saved"
     )
 
 

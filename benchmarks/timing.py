@@ -33,9 +33,7 @@ def prepare() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
     quieten()
-    print(
-        f"{platform.platform()}, {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}"
-    )
+    print(platform.platform(), torch.backends.cpu.get_cpu_capability(), "torch", torch.__version__)
 
 
 def peer(

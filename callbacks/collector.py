@@ -36,7 +36,7 @@ class Collector(LeanCallback):
         id: A bsuite id such as catch/0, or anything that gymnasium.make takes.
         kwargs: The environment's arguments.
         wrappers: Gymnasium wrappers, innermost first: class paths, or class_path with init_args.
-        max_episodes: Stop after this many episodes in all. By default, the environment's own number.
+        max_episodes: Stop after this many episodes in all. bsuite's ids have a default.
         stop_when_solved: End a DeepSea run once bsuite's score counts it as solved.
         num_envs: Copies of the environment on each device, stepped side by side.
         subprocesses: Run each copy in its own process.
@@ -150,8 +150,7 @@ class Collector(LeanCallback):
             agent.count_steps(self.num_envs)
         elif self._failure.bad_data:
             raise UserError(
-                f"At environment step {step_number}: {self._failure.text} Mend the environment, "
-                "then resume from the last checkpoint."
+                f"At environment step {step_number}: {self._failure.text} Mend the environment."
             )
         self._count_episodes()
 
@@ -180,7 +179,7 @@ class Collector(LeanCallback):
         self._close()
         if self._failure is not None:  # Only now, so that the run has been saved.
             raise UserError(
-                f"The environment raised at step {self.tally.env_steps + 1}:\n\n{self._failure.text}"
+                f"{self._failure.text}\nThe environment raised at step {self.tally.env_steps + 1}."
             )
 
     def on_exception(

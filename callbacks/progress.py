@@ -11,6 +11,8 @@ from tqdm import tqdm
 from enndqn.callbacks.collector import Collector
 from enndqn.lean import LeanCallback
 
+ENDLESS = "{desc}. No limit is set: Ctrl-C saves and stops."
+
 
 class Progress(LeanCallback, ProgressBar):
     def __init__(self, collector: Collector) -> None:
@@ -27,26 +29,31 @@ class Progress(LeanCallback, ProgressBar):
         self._enabled = False
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        if self._enabled and time.monotonic() >= self._next_draw:
+        if self._enabled and time.perf_counter() >= self._next_draw:
             self._draw(trainer)
 
     def _draw(self, trainer: Trainer) -> None:
-        tally, limit, now = self.collector.tally, self.collector.max_episodes, time.monotonic()
+        tally, limit, now = self.collector.tally, self.collector.max_episodes, time.perf_counter()
         shares = [tally.episodes / limit] if limit else []
         shares += [trainer.global_step / trainer.max_steps] if trainer.max_steps > 0 else []
         share = min(max(shares, default=0.0), 1.0)
-        if self._bar is None:  # after the first update, so that compiling is not in the rate
-            self._start = now, tally.env_steps
-            layout = "{percentage:3.0f}%|{bar}| {desc}, {remaining} left" if shares else "{desc}"
-            self._bar = tqdm(
-                desc="starting", total=1.0, initial=share, bar_format=layout, dynamic_ncols=True
-            )
         parts = [f"episode {tally.episodes:,}" + (f"/{limit:,}" if limit else "")]
         parts += [f"return {tally.recent_return:.3g}"] if tally.episodes else []
         parts += [f"regret {tally.total_regret:,.1f}"] if tally.total_regret is not None else []
-        rate = (tally.env_steps - self._start[1]) / max(now - self._start[0], 1e-9)
-        self._bar.n = share
-        self._bar.set_description_str(", ".join([*parts, f"{rate:,.0f} steps/s"]))
+        if self._bar is None:  # after the first update, so that compiling is not in the rate
+            self._start = now, tally.env_steps
+            layout = "{percentage:3.0f}%|{bar}| {desc}, {remaining} left" if shares else ENDLESS
+            self._bar = tqdm(
+                desc=", ".join(parts),
+                total=1.0,
+                initial=share,
+                bar_format=layout,
+                dynamic_ncols=True,
+            )
+        else:
+            rate = (tally.env_steps - self._start[1]) / (now - self._start[0])
+            self._bar.n = share
+            self._bar.set_description_str(", ".join([*parts, f"{rate:,.0f} steps/s"]))
         self._next_draw = now + (0.5 if sys.stderr.isatty() else 30)  # a log file keeps every one
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import yaml
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
 
 from enndqn import files
 from enndqn.agent import ENNDQN
@@ -25,6 +26,7 @@ class Recorder(LeanCallback):
 
     def __init__(self, folder: RunFolder, collector: Collector, config: dict[str, Any]) -> None:
         self.folder, self.collector, self.config = folder, collector, config
+        self.with_tensorboard = False
         self._saved: dict[str, Any] = {"tables": {}, "events": {}, "seconds": 0.0}
         self._tables: dict[Path, TextIO] = {}
         self._closer = ExitStack()
@@ -38,6 +40,8 @@ class Recorder(LeanCallback):
         self.write_summary(finished=False)
         files.write(self.folder.config, yaml.safe_dump(self.config, sort_keys=False))
         self._wind_back()
+        if self.with_tensorboard:  # Not sooner: Lightning would open a file even for a refused run.
+            trainer.logger = TensorBoardLogger(self.folder.events, "", "", default_hp_metric=False)
         header = "episode,step,return,regret,total_regret"
         self._open(self.folder.episodes, header + ",rank" * (trainer.world_size > 1))
         self._add_rank_column(trainer.world_size > 1)
@@ -132,8 +136,8 @@ class Recorder(LeanCallback):
     def state_dict(self) -> dict[str, Any]:
         if self._trainer is None:
             return {}
-        for logger in self._trainer.loggers:
-            getattr(logger.experiment, "flush", logger.save)()  # type: ignore[attr-defined]
+        if isinstance(logger := self._trainer.logger, TensorBoardLogger):
+            logger.experiment.flush()
         tables = [path for path in (self.folder.episodes, self.folder.bsuite) if path.exists()]
         return {
             "tables": {path.name: torch.from_numpy(np.fromfile(path, np.uint8)) for path in tables},

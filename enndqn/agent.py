@@ -247,6 +247,6 @@ class ENNDQN(LeanModule):
             )
         if rank == 0 and saved["device"] != self.device.type:
             log.warning(
-                "Saved on %s, resuming on %s. Everything is kept, but rounding differs from here on.",
+                "Saved on %s, resuming on %s. Everything is kept, but rounding will differ.",
                 *(saved["device"], self.device.type),
             )

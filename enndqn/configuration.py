@@ -1,6 +1,8 @@
 """Config files and flags, brought to one form: a list of flags in which later ones win."""
 
+import inspect
 import json
+import pkgutil
 import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
@@ -120,4 +122,23 @@ def _tidy(flag: str, known: list[str]) -> str:
 
 
 def _shorten(message: str) -> str:
-    return message
+    """The parser's complaint, without its dumps of types and namespaces."""
+    keys = re.findall(r'Parser key "([^"]+)"', message)
+    if not keys:
+        return message
+    if unknown := re.search(
+        r"Option '(\w+)' is not accepted.*class_path='([\w.]+)'", message, re.S
+    ):
+        settings = inspect.signature(pkgutil.resolve_name(unknown[2])).parameters
+        return f"Unknown setting {keys[0]}.{unknown[1]}.{suggest(unknown[1], settings)}"
+    if name := re.search(r"Expected a dot import path string: (\w+)", message):
+        hint = suggest(name[1], NETWORKS) if keys[0].endswith("enn") else ""
+        return f"{keys[0]}: {name[1]} is not a class path such as my_module.MyClass.{hint}"
+    for noise in (
+        r'Parser key "[^"]+":\s*',
+        r"Type collections.abc.Callable.*? expects a function or a callable class: ",
+        r"\.? Got value: Namespace.*",
+        r"<class '|'>|typing\.",
+    ):
+        message = re.sub(noise, "", message)
+    return f"{'.'.join(keys)}: {message}"

@@ -50,7 +50,7 @@ class JointKL(Metric):
         """Add draws of τ inputs each.
 
         Args:
-            logits: The ENN's, with an index shared by a draw's inputs: [indices, draws, τ, classes].
+            logits: The ENN's. A draw's inputs share an index: [indices, draws, τ, classes].
             true_logits: [draws, τ, classes].
             labels: [draws, τ].
         """

@@ -27,14 +27,16 @@ class Clipping:
             (clip_grad_value_ if self.by_value else clip_grad_norm_)(weights, self.limit)
 
 
+def check_precision(precision: str | int) -> None:
+    if str(precision) not in ("32", "32-true", "bf16-mixed"):
+        raise UserError(f"trainer.precision must be 32-true or bf16-mixed, not {precision}.")
+
+
 def check_trainer(trainer: Trainer, settings: Settings) -> None:
     strategy = trainer.strategy
     forks = getattr(strategy, "_start_method", "popen") != "popen"
     if type(strategy) not in (SingleDeviceStrategy, DDPStrategy) or forks:
         raise UserError("trainer.strategy must be auto or ddp.")
-    if trainer.precision not in ("32-true", "bf16-mixed"):
-        raise UserError(
-            f"trainer.precision must be 32-true or bf16-mixed, not {trainer.precision}."
-        )
+    check_precision(trainer.precision)
     if trainer.precision != "32-true" and settings.compile:
         raise UserError(f"trainer.precision {trainer.precision} needs --model.compile false.")

@@ -16,6 +16,7 @@ from enndqn.envs.recipe import canonical_id
 from enndqn.errors import UserError, require_between
 from enndqn.networks import blueprint
 from enndqn.runs import RunFolder
+from enndqn.trainer_options import check_precision
 
 TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "log_every_n_steps": 500}
 
@@ -111,6 +112,7 @@ class Arguments(LightningCLI):
 
     @staticmethod
     def _check_trainer_options(given: Namespace, defaults: Namespace) -> None:
+        check_precision(given.precision or 32)  # before Lightning swaps it for one that it prefers
         for key, default in defaults.items():
             if key not in TRAINER_OPTIONS and given[key] != default:
                 raise UserError(

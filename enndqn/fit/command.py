@@ -8,7 +8,6 @@ from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from torch import nn
 
@@ -56,9 +55,7 @@ class Run:
         if options["enable_checkpointing"] is not False:
             callbacks.append(Checkpointer(self.recorder, saving))
         if options["logger"] in (None, True):
-            options["logger"] = TensorBoardLogger(
-                self.folder.events, "", "", default_hp_metric=False
-            )
+            options["logger"], self.recorder.with_tensorboard = False, True
         options |= {
             "callbacks": [*callbacks, *_listed(options["callbacks"])],
             "plugins": [AtomicIO(checkpoint), *_listed(options["plugins"])],

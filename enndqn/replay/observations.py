@@ -31,9 +31,7 @@ class ObservationStore:
         self.rows, self.width, self.pixels, self.device = rows, width, pixels, device
         self.slots = 0  # non-zero entries a row can hold, or `width` once dense
         self.tables: dict[str, Tensor] = {}
-        self._arrays: dict[
-            str, np.ndarray
-        ] = {}  # views of tables in main memory, which are quicker
+        self._arrays: dict[str, np.ndarray] = {}  # quicker views of tables in main memory
         self._home, self._on_cpu = device, device.type == "cpu"
 
     @property

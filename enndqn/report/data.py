@@ -1,0 +1,63 @@
+"""The runs under a folder as one table, and the published figures."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from bsuite import sweep
+
+from enndqn.configuration import NETWORKS, read_config
+from enndqn.errors import UserError
+from enndqn.runs import RunFolder
+
+PUBLISHED, PUBLISHED_BSUITE = (
+    pd.read_csv(Path(__file__).with_name(name), comment="#", index_col=0)
+    for name in ("published.csv", "published_bsuite.csv")
+)
+
+
+def find_runs(root: Path) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each run, and a line about each one that could not be read."""
+    rows, unreadable = [], []
+    for summary in sorted(root.rglob("summary.json")):
+        try:
+            rows.append(_row(RunFolder(summary.parent)))
+        except (UserError, KeyError, TypeError) as error:
+            unreadable.append(f"{summary.parent.relative_to(root)} could not be read: {error}")
+    if not rows:
+        raise UserError(f"{root} holds no runs. Give a folder that `sweep` or `fit` wrote.")
+    return pd.DataFrame(rows), unreadable
+
+
+def _row(folder: RunFolder) -> dict[str, Any]:
+    summary = folder.read_summary()
+    env = read_config(str(folder.config)).get("env", {})
+    # What sets this run apart from the standard protocol for its id.
+    variant = {key: env[key] for key in ("kwargs", "wrappers") if env.get(key)}
+    if (copies := env.get("num_envs", 1) * summary.get("ranks", 1)) > 1:
+        variant["copies"] = copies
+    kinds = {"testbed": "testbed", "enndqn/NeuralBandit-v0": "bandit"}
+    scored = summary["env"] in sweep.SETTINGS and not variant and folder.bsuite.exists()
+    return summary | {
+        "agent": folder.read_job().get("agent", summary["enn"]),
+        "kind": kinds.get(summary["env"], "bsuite" if scored else "other"),
+        "variant": json.dumps(variant) if variant else "",
+        "folder": folder,
+    }
+
+
+def in_order(agents: Any) -> list[str]:
+    """The paper's networks in its order, then any others."""
+    return [name for name in NETWORKS if name in set(agents)] + sorted(set(agents) - set(NETWORKS))
+
+
+def shared_by_all(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The runs on problems that every agent has, so that means compare like with like."""
+    return runs[runs.groupby(keys).agent.transform("nunique") == runs.agent.nunique()]
+
+
+def over_seeds(per_seed: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Each agent's mean, with its standard error where there are several seeds."""
+    table = per_seed.groupby("agent")[column].agg(["mean", "sem"])
+    return table.set_axis([column, f"{column}_error"], axis=1).reindex(in_order(table.index))
