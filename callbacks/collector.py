@@ -49,7 +49,7 @@ class Collector(LeanCallback):
         self,
         id: str = "deep_sea/0",
         kwargs: dict[str, Any] | None = None,
-        wrappers: list[Any] | None = None,
+        wrappers: list[str | dict[str, Any]] | None = None,
         max_episodes: int | None = None,
         stop_when_solved: bool = False,
         num_envs: int = 1,
@@ -201,7 +201,7 @@ class Collector(LeanCallback):
     def state_dict(self) -> dict[str, Any]:
         copies = self._pool.call("state_dict") if self._pool else self._last_states
         return {
-            "copies": ranks.gather_to_first(checkpoints.pack(copies)),
+            "copies": checkpoints.pack(ranks.gather_to_first(copies)),
             "credit": self._credit,
             "uncounted": [(tuple(episode), step, rank) for episode, step, rank in self._uncounted],
             "tally": self.tally.state_dict(),

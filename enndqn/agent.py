@@ -3,6 +3,7 @@
 import copy as copying
 import logging
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
 from enndqn.lean import LeanModule
 from enndqn.networks import ENN, Epinet, blueprint
-from enndqn.networks.priors import priors_of
+from enndqn.networks.priors import calibrate_priors, priors_of
 from enndqn.objectives import CrossEntropy, objective_for
 from enndqn.policy import Policy
 from enndqn.replay.ring import Replay, Stream
@@ -73,6 +74,8 @@ class ENNDQN(LeanModule):
         self._inputs, outputs = self.objective.shape(spaces)
         generator = torch.Generator().manual_seed(derive(settings.seed, "network"))
         self.enn = blueprint.build(*self._parts, spaces, (self._inputs, outputs), generator)
+        self.enn.eval()  # A user's dropout or batch norm would add randomness that is not z.
+        warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
         self._temperature = (isinstance(self.objective, CrossEntropy) and temperature) or 1.0
         for prior in priors_of(self.enn):
             prior.temper(self._temperature)
@@ -117,10 +120,7 @@ class ENNDQN(LeanModule):
         settings, before = self.settings, self.steps
         self.steps += steps
         if settings.calibrate_prior and before < settings.random_steps <= self.steps:
-            x, z = self._probe(observations=1000, indices=1000)
-            for prior in priors_of(self.enn):
-                with torch.no_grad():
-                    prior.calibrate(x, z, ranks.average)
+            calibrate_priors(self.enn, *self._probe(observations=1000, indices=1000), ranks.average)
 
     @torch.no_grad()
     def q_std(self) -> float:
@@ -163,9 +163,6 @@ class ENNDQN(LeanModule):
         if "spaces" not in self.description:
             raise UserError("ENNDQN needs an environment: add a Collector to the callbacks.")
         self._cpu_mode.enter()
-
-    def on_fit_start(self) -> None:
-        self.enn.eval()  # A user's dropout or batch norm would add randomness that is not z.
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings, adjusted = self.settings, self.trainer.world_size > 1 or self._clipping.limit

@@ -94,7 +94,7 @@ def expand(arguments: Sequence[str], command: str) -> list[str]:
 def parse(parser: ArgumentParser, flags: Sequence[str]) -> Namespace:
     known = [option[2:] for action in parser._actions for option in action.option_strings]
     try:
-        return parser.parse_args([_tidy(flag, known) for flag in flags])
+        return parser.parse_args(_drop_superseded([_tidy(flag, known) for flag in flags]))
     except ArgumentError as error:
         raise UserError(_shorten(str(error))) from error
 
@@ -119,6 +119,24 @@ def _tidy(flag: str, known: list[str]) -> str:
     if key.rpartition(".")[2] == "enn":
         value = NETWORKS.get(value.lower().replace("+", "_plus"), value)
     return f"--{key}{equals}{value}"
+
+
+def _drop_superseded(flags: list[str]) -> list[str]:
+    """Naming another network forgets the last one's arguments, which the parser would keep."""
+    kept: list[str] = []
+    current = None
+    for flag in flags:
+        if flag.startswith("--model.enn=") and (named := _class_name(flag)) not in (None, current):
+            kept = [each for each in kept if not each.startswith(("--model.enn=", "--model.enn."))]
+            current = named
+        kept.append(flag)
+    return kept
+
+
+def _class_name(flag: str) -> str | None:
+    value = flag.partition("=")[2]
+    named = re.search(r"""class_path\W+([\w.]+)""", value) or re.fullmatch(r"([\w.]+)", value)
+    return named[1].removeprefix("enndqn.networks.") if named else None
 
 
 def _shorten(message: str) -> str:

@@ -19,7 +19,6 @@ def quieten() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in (
         "You're resuming from a checkpoint that ended before the epoch ended",  # one long epoch
-        r"Found \d+ module\(s\) in eval mode",  # on purpose
         "GPU available but not used",
         "The `srun` command is available",
         r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's use of torch

@@ -1,8 +1,10 @@
 """Which of the Trainer's options ENN-DQN honours. It refuses the others by name."""
 
+import os
 from dataclasses import dataclass
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
@@ -37,6 +39,12 @@ def check_trainer(trainer: Trainer, settings: Settings) -> None:
     forks = getattr(strategy, "_start_method", "popen") != "popen"
     if type(strategy) not in (SingleDeviceStrategy, DDPStrategy) or forks:
         raise UserError("trainer.strategy must be auto or ddp.")
+    alone = isinstance(getattr(strategy, "cluster_environment", None), LightningEnvironment)
+    if trainer.num_nodes > 1 and alone and "MASTER_ADDR" not in os.environ:
+        raise UserError(
+            f"trainer.num_nodes is {trainer.num_nodes}, but nothing says where the other nodes "
+            "are. Launch with torchrun, or add --trainer.num_nodes 1."
+        )
     check_precision(trainer.precision)
     if trainer.precision != "32-true" and settings.compile:
         raise UserError(f"trainer.precision {trainer.precision} needs --model.compile false.")

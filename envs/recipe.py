@@ -54,7 +54,9 @@ class Recipe:
         id = canonical_id(self.id)
         try:
             env = self._bare(id, self.kwargs | extra)
-        except TypeError as error:
+        except (TypeError, ValueError, ZeroDivisionError) as error:
+            if not self.kwargs and not bsuite_experiment(id):
+                raise
             raise UserError(f"{id} does not take env.kwargs {self.kwargs}: {error}") from error
         except gymnasium.error.Error as error:
             raise UserError(f"Cannot make {id}: {error}") from error

@@ -84,7 +84,10 @@ class Spaces:
                 "another env.id, or add one of env.wrappers such as "
                 "gymnasium.wrappers.DiscretizeAction."
             )
-        return cls(tuple(_fields(observations, ())), int(actions.n), int(actions.start))
+        described = cls(tuple(_fields(observations, ())), int(actions.n), int(actions.start))
+        if not described.size:
+            raise UserError("The environment's observations are empty. Check env.kwargs.")
+        return described
 
     def to_data(self) -> dict[str, Any]:
         fields = [field._asdict() for field in self.fields]

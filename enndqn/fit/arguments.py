@@ -62,10 +62,9 @@ class Arguments(LightningCLI):
         parser.add_class_arguments(Evaluation, "evaluation")
         parser.add_lightning_class_args(self.trainer_class, "trainer")
         parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
-        parser.set_defaults({"model.enn": {"class_path": "enndqn.networks.Epinet"}})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = configuration.parse(parser, self.flags)
+        self.config = configuration.parse(parser, ["--model.enn=epinet", *self.flags])
         self._check_trainer_options(self.config.trainer, parser.get_defaults().trainer)
 
     def instantiate_classes(self) -> None:
@@ -90,19 +89,22 @@ class Arguments(LightningCLI):
 
     def settings(self) -> dict[str, Any]:
         """Every setting as plain data. The folder is left out, so that these can start another."""
-        settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         settings.pop("ckpt_path")
         trainer = {
             key: value for key, value in settings["trainer"].items() if key in TRAINER_OPTIONS
         }
-        settings["trainer"] = trainer | {"default_root_dir": None}
+        settings["trainer"] = trainer
+        del trainer["default_root_dir"]
+        if str(trainer["devices"]).isdigit():  # which the parser reads as text
+            trainer["devices"] = int(trainer["devices"])
         settings["env"]["id"] = canonical_id(settings["env"]["id"])
         settings["model"]["enn"] = blueprint.normalised(settings["model"]["enn"])
         return settings
 
     def trainer_options(self) -> dict[str, Any]:
         """The Trainer's arguments, with any loggers, callbacks and plugins built."""
-        return dict(vars(self.parser.instantiate_classes(self.config).trainer))
+        return dict(vars(self.parser.instantiate(self.config).trainer))
 
     def _set_seed(self) -> None:
         if self.config.seed_everything is False:

@@ -24,6 +24,7 @@ from enndqn.fit import resume
 from enndqn.fit.arguments import Arguments
 from enndqn.networks import ENN, blueprint
 from enndqn.runs import RunFolder
+from enndqn.trainer_options import check_trainer
 
 
 class Run:
@@ -41,6 +42,7 @@ class Run:
         self.signals = Signals(self.collector)
         self.recorder = Recorder(folder, self.collector, settings)
         self.trainer = self._trainer(arguments, settings, checkpoint)
+        check_trainer(self.trainer, self.agent.settings)  # before a strategy starts its processes
 
     def _trainer(
         self, arguments: Arguments, settings: dict[str, Any], checkpoint: dict[str, Any] | None

@@ -47,5 +47,17 @@ class Prior(nn.Module):
             self.gain.copy_(self.scale / deviation)
 
 
+@torch.no_grad()
+def calibrate_priors(
+    network: nn.Module, x: Inputs, z: Tensor, average: Callable[[Tensor], Tensor]
+) -> None:
+    """Calibrate each prior on what it reads when the network reads x: features, under a torso."""
+    read: list[Inputs] = []
+    for prior in priors_of(network):
+        with prior.register_forward_pre_hook(lambda _, arguments: read.append(arguments[0])):
+            network(x, z[:1])
+        prior.calibrate(read.pop(), z, average)
+
+
 def priors_of(network: nn.Module) -> list[Prior]:
     return [module for module in network.modules() if isinstance(module, Prior)]

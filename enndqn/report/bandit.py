@@ -10,7 +10,7 @@ PAPER_STEPS = 50_000
 
 
 def comparable(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """The finished runs of one problem and length, the paper's if any has it; and their coverage."""
+    """The finished runs of one setting, the paper's if any has it; and their coverage."""
     settings = dict(list(runs[runs.finished].groupby(["episodes", "variant"])))
     if not settings:
         return runs[:0], ""

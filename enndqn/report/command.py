@@ -83,9 +83,10 @@ def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
     if len(on_bsuite):
         on_bsuite = scores.with_logs(on_bsuite)
         scores.write_for_bsuite(on_bsuite, folder / "bsuite")
-        table = suite.by_experiment(scores.score(on_bsuite))
-        yield suite.radar_section(table)
-        yield suite.bars_section(table)
+        if len(scored := scores.score(on_bsuite)):
+            table = suite.by_experiment(scored)
+            yield suite.radar_section(table)
+            yield suite.bars_section(table)
         if len(deep_seas := on_bsuite[on_bsuite.experiment.isin(DEEP_SEAS)]):
             yield suite.deep_sea_section(deep_seas)
         if len(common := suite.common_scores(on_bsuite)):

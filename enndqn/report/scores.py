@@ -13,7 +13,7 @@ IDS = pd.Series(sweep.SWEEP).str.partition("/")[0].value_counts()  # for each ex
 
 
 def with_logs(runs: pd.DataFrame) -> pd.DataFrame:
-    """Adds each run's `experiment`, its `log` as bsuite would have it, and whether it is `whole`."""
+    """Adds each run's `experiment`, its `log` in bsuite's form, and whether it is `whole`."""
     rows = []
     # bsuite's scorers take one run of an id, so of repeats the longest counts.
     longest = runs.sort_values("episodes").drop_duplicates(["agent", "seed", "env"], keep="last")
@@ -48,6 +48,8 @@ def score(runs: pd.DataFrame) -> pd.DataFrame:
                 for id, log in zip(group.env, group.log, strict=True)
             ]
             value = BSUITE_INFO[experiment].score(pd.concat(logs, ignore_index=True))
+        if pd.isna(value):  # MNIST's score needs the last tenth of a whole run
+            continue
         rows.append(
             {
                 "agent": agent,

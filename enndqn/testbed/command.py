@@ -33,7 +33,6 @@ def make_parser() -> ArgumentParser:
     parser.add_argument("--seed_everything", type=int, default=0, help="Picks the problem too.")
     parser.add_argument("--out", type=str | None, help="The folder for summary.json.")
     parser.add_class_arguments(Training, "model", instantiate=False)
-    parser.set_defaults({"model.enn": {"class_path": "enndqn.networks.Epinet"}})
     return parser
 
 
@@ -41,7 +40,7 @@ def testbed(arguments: list[str], redo_unfinished: bool = False) -> RunFolder:
     parser, flags = make_parser(), configuration.expand(arguments, "testbed")
     if not any(flag.startswith("--model.enn=") for flag in flags):
         flags = [*configuration.expand(["--config=testbed/epinet"], "testbed"), *flags]
-    config = yaml.safe_load(parser.dump(configuration.parse(parser, flags), skip_none=False))
+    config = yaml.safe_load(parser.dump(configuration.parse(parser, flags), skip_unset=False))
     config["model"]["enn"] = blueprint.normalised(config["model"]["enn"])
     require_between("seed_everything", config["seed_everything"], 0, 2**32 - 1)
     require_between("test_indices", config["test_indices"], 1, 100_000)

@@ -1,7 +1,9 @@
 """The tuned path for the networks that the Numba kernel covers."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache, cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +18,8 @@ from enndqn.update.adam import BETA1, BETA2, AdamState
 from enndqn.update.plain import PlainPath
 from enndqn.update.weights import Weights
 
+log = logging.getLogger(__name__)
+
 _DENSE = np.zeros((0, 0), np.int64)
 _PARTICLES = "prior.function.particles.0.weight"
 
@@ -28,13 +32,15 @@ def covers(weights: Weights) -> bool:
 
 
 class FusedPath(PlainPath):
-    name = "fused kernel, which needs no C++ compiler"
+    name = "fused kernel"
     objective: TemporalDifference
 
     def __init__(
         self, weights: Weights, objective: TemporalDifference, optimizer: torch.optim.Adam
     ) -> None:
         super().__init__(weights, objective, optimizer)
+        if not any(Path(kernel.td_gradient.stats.cache_path).glob("*td_gradient*")):
+            log.info("Compiling the update, once for this machine (up to a minute).")
         shapes = weights.shapes
         dim, units = shapes.get("head.from_index", (0, 0))
         self._sizes = np.array([*shapes["base.0.weight"], *shapes["base.2.weight"], units, dim])

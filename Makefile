@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-all lint benchmark
+
+run: .venv/.installed
+	$(BIN)/python -m enndqn fit --config bsuite/epinet --env.id deep_sea/5 --env.max_episodes 400
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-all: .venv/.installed-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m ''
+
+# mypy and import-linter cannot follow the package's mapping, so they get a copy laid out like the wheel.
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	copy=$$(mktemp -d) && trap 'rm -r "$$copy"' EXIT && cp -R enndqn "$$copy" && \
+	cp -R envs callbacks configs "$$copy/enndqn" && cd "$$copy" && \
+	"$(CURDIR)/$(BIN)/lint-imports" --config "$(CURDIR)/pyproject.toml" --no-cache && \
+	"$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" enndqn
+
+benchmark: .venv/.installed-benchmark
+	for name in speed breakdown scaling startup; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
+	touch $@

@@ -1,0 +1,49 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from enndqn.actor import Actor
+from enndqn.envs.spaces import Observation
+from enndqn.networks import Epinet
+from enndqn.settings import Settings
+from tests.driving import PLAIN, QUICK, episodes, fit
+
+
+def shares(q, epsilon=0.0, legal=None):
+    actor = Actor(Epinet(1, 4), actions=4, copies=1, seed=0)
+    observation = Observation(np.zeros(1), np.zeros(0), legal and np.array(legal, bool))
+    counts = Counter(
+        actor.act([observation], lambda *_: np.array([q], float), epsilon)[0] for _ in range(3000)
+    )
+    return pytest.approx([counts[action] / 3000 for action in range(4)], abs=0.03)
+
+
+def test_ties_break_at_random():
+    assert shares([1, 0, 1, 0.5]) == [0.5, 0, 0.5, 0]
+
+
+def test_epsilon_spreads_over_the_legal_actions():
+    assert shares([9, 0, 1, 0], epsilon=0.3, legal=[0, 1, 1, 1]) == [0, 0.1, 0.8, 0.1]
+
+
+def test_epsilon_falls_in_a_line_after_the_random_steps():
+    settings = Settings(random_steps=10, epsilon=0.2, epsilon_decay_steps=100)
+    chances = [settings.chance_of_random_action(step) for step in (9, 50, 100, 999)]
+    assert chances == pytest.approx([1, 0.6, 0.2, 0.2])
+
+
+def test_each_copy_keeps_its_index_for_exactly_its_own_episode(monkeypatch):
+    seen, act = [], Actor.act
+
+    def spy(self, observations, *arguments):
+        seen.append((self.indices.clone(), [each.vector[0] == 0 for each in observations]))
+        return act(self, observations, *arguments)
+
+    monkeypatch.setattr(Actor, "act", spy)
+    fit("run", f"--env.id Toy/Walk-v0 --env.num_envs 3 --env.max_episodes 30 {PLAIN} {QUICK}")
+    for (before, _), (now, starting) in zip(seen, seen[1:], strict=False):
+        assert (before != now).any(1).tolist() == starting
+        assert len(torch.unique(now, dim=0)) == 3
+    assert len(episodes("run")) == 30

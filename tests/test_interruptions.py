@@ -1,0 +1,155 @@
+"""Real signals to real processes, and faults in the environment and the disk."""
+
+import os
+import random
+import resource
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from enndqn.errors import UserError
+from tests.driving import (
+    QUICK,
+    assert_same_run,
+    checkpoint,
+    cli,
+    curves,
+    fit,
+    resume,
+    rows_written,
+    start,
+    summary,
+    wait_until,
+)
+
+CATCH = f"--env.id catch/0 {QUICK} --trainer.accelerator cpu --trainer.log_every_n_steps 20"
+
+
+@pytest.mark.parametrize(
+    ("number", "flags"),
+    [
+        (signal.SIGTERM, ""),
+        (signal.SIGINT, ""),
+        (signal.SIGINT, "--env.num_envs 2 --env.subprocesses true"),
+    ],
+)
+def test_a_signal_saves_and_prints_the_command_that_resumes(number, flags):
+    process = start(f"fit {CATCH} {flags} --trainer.default_root_dir 'my run'")
+    wait_until(lambda: rows_written("my run") > 10)
+    with pytest.raises(UserError, match="Another process is using"):
+        fit("'my run'", "--ckpt_path last")
+    os.killpg(process.pid, number)
+    process.join(60)
+    log = Path("log.txt").read_text()
+    assert process.exitcode == 128 + number
+    assert "Traceback" not in log
+    assert summary("my run")["finished"] is False
+
+    end = f"--env.max_episodes {rows_written('my run') + 5}"
+    command = shlex.split(log.partition("Resume with: python -m enndqn")[2])
+    cli(f"{shlex.join(command)} {end}")
+    fit("unbroken", f"{CATCH} {flags} {end}")
+    assert_same_run("unbroken", "my run")
+
+
+def test_twenty_kills_end_with_the_unbroken_runs_files():
+    flags = f"{CATCH} --env.max_episodes 500 --checkpoint.every_n_steps 25"
+    line, rng = f"fit {flags} --trainer.default_root_dir run --ckpt_path last", random.Random(0)
+    fit("unbroken", flags)
+    for kill in range(20):
+        goal = rows_written("run") + 1
+        process = start(line)
+        if kill % 5 == 0:  # while it starts up, or winds its files back
+            time.sleep(rng.uniform(0, 1))
+        elif kill % 5 == 1:  # as near as can be to the middle of a write
+            wait_until(
+                lambda goal=goal: (
+                    rows_written("run") > goal
+                    and Path("run/checkpoints/.last.ckpt.partial").exists()
+                )
+            )
+        else:
+            wait_until(lambda goal=goal: rows_written("run") > goal)
+            time.sleep(rng.uniform(0, 0.05))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+    assert 0 < checkpoint("run")["global_step"] < summary("unbroken")["updates"]
+    cli(line)
+    assert_same_run("unbroken", "run")
+    assert curves("unbroken") == curves("run")
+    for name in ("config.yaml", "bsuite.csv"):
+        assert Path("unbroken", name).read_bytes() == Path("run", name).read_bytes()
+    assert os.listdir("run/checkpoints") == ["last.ckpt"]
+
+
+def test_checkpoints_are_saved_by_the_clock():
+    process = start(f"fit {CATCH} --checkpoint.every_seconds 0.1 --trainer.default_root_dir run")
+    wait_until(
+        lambda: Path("run/checkpoints/last.ckpt").exists() and checkpoint("run")["global_step"]
+    )
+    assert process.is_alive()
+    process.kill()
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint():
+    fit("unbroken", f"{CATCH} --trainer.max_steps 60")
+    fit("run", f"{CATCH} --trainer.max_steps 20")
+    before, limits = (
+        Path("run/checkpoints/last.ckpt").read_bytes(),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(
+        resource.RLIMIT_FSIZE, (len(before) // 2, limits[1])
+    )  # writes past this fail
+    try:
+        with pytest.raises(UserError, match="previous checkpoint is untouched"):
+            resume("run", "--trainer.max_steps 60")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir("run/checkpoints") == ["last.ckpt"]
+    assert Path("run/checkpoints/last.ckpt").read_bytes() == before
+    resume("run", "--trainer.max_steps 60")
+    assert_same_run("unbroken", "run")
+
+
+def faulty(fault):
+    return f"--env.id Toy/Walk-v0 --env.kwargs '{{fault: {fault}, at: 45}}' {QUICK} --trainer.max_steps 60"
+
+
+@pytest.mark.parametrize("subprocesses", [False, True])
+def test_an_environment_that_raises_keeps_its_traceback_and_is_saved_first(subprocesses):
+    flags = f"{faulty('raise')} --env.subprocesses {subprocesses}"
+    fit("unbroken", flags)
+    Path("armed").touch()
+    with pytest.raises(
+        UserError, match=r"(?s)toy_envs.py.*the simulator broke.*step 45.*Resume with"
+    ):
+        fit("run", flags)
+    assert checkpoint("run")["global_step"] == 25
+    Path("armed").unlink()
+    resume("run")
+    assert_same_run("unbroken", "run")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("reward", "step 45: .* reward of nan"),
+        ("observation", "step 45: .* NaN or infinite"),
+        ("huge", r"loss is inf at update \d+"),
+    ],
+)
+@pytest.mark.parametrize("compile", [True, False])
+def test_numbers_that_are_not_finite_name_their_step_and_keep_the_last_good_checkpoint(
+    fault, message, compile
+):
+    Path("armed").touch()
+    with pytest.raises(UserError, match=message):
+        fit("run", f"{faulty(fault)} --checkpoint.every_n_steps 20 --model.compile {compile}")
+    saved = checkpoint("run")
+    assert saved["global_step"] == 20
+    assert all(tensor.isfinite().all() for tensor in saved["state_dict"].values())

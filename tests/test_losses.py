@@ -1,0 +1,85 @@
+import math
+
+import pytest
+import torch
+from torch import tensor
+
+from enndqn import losses
+from enndqn.batch import Batch
+from enndqn.metrics import JointKL, MarginalKL, Regret
+from enndqn.objectives import TemporalDifference
+
+# Two indices, two transitions, two actions. The second transition terminates.
+Q = tensor([[[1.0, 2.0], [3.0, 4.0]], [[0.0, 1.0], [5.0, 0.0]]])
+NEXT_Q = tensor([[[2.0, 6.0], [9.0, 9.0]], [[4.0, 0.0], [9.0, 9.0]]])
+NEXT_ONLINE = tensor([[[1.0, 0.0], [0.0, 0.0]], [[0.0, 1.0], [0.0, 0.0]]])
+NOW, NEXT = torch.zeros(2, 1), torch.ones(2, 1)
+BATCH = Batch(NOW, tensor([1, 0]), tensor([1.0, 2.5]), tensor([0.5, 0.0]), NEXT)
+
+
+def td(batch=BATCH, **options):
+    def online(x, z):
+        return Q if x is NOW else NEXT_ONLINE
+
+    return TemporalDifference(**options).loss(online, lambda x, z: NEXT_Q, batch, None).item()
+
+
+def test_td_loss_pairs_each_index_with_its_own_target():
+    # Targets 4, 2.5 and 3, 2.5 against values 2, 3 and 1, 5.
+    assert td() == (2**2 + 0.5**2 + 2**2 + 2.5**2) / 4
+
+
+def test_double_q_takes_the_targets_value_of_the_online_networks_action():
+    # The first transition's targets become 1 + 2/2 and 1 + 0/2.
+    assert td(double_q=True) == (0 + 0.5**2 + 0 + 2.5**2) / 4
+
+
+def test_huber_is_linear_past_an_error_of_one():
+    assert td(huber=True) == (1.5 + 0.125 + 1.5 + 2) / 4
+
+
+@pytest.mark.parametrize("double_q", [False, True])
+def test_the_target_ignores_illegal_actions(double_q):
+    batch = BATCH._replace(next_legal=tensor([[True, False], [True, True]]))
+    assert td(batch, double_q=double_q) == (0 + 0.5**2 + 2**2 + 2.5**2) / 4
+
+
+def test_no_gradient_enters_the_target():
+    q, target = Q.clone().requires_grad_(), torch.zeros(2, 2, requires_grad=True)
+    losses.td_loss(q, BATCH.action, target).backward()
+    assert q.grad[0].tolist() == [[0, 2 * 2 / 4], [2 * 3 / 4, 0]]
+    assert target.grad is None
+
+
+def test_cross_entropy_and_l2():
+    logits = tensor([[[0.0, math.log(3)], [0.0, 0.0]]])
+    expected = -(math.log(3 / 4) + math.log(1 / 2)) / 2
+    assert losses.cross_entropy(logits, tensor([1.0, 0.0])).item() == pytest.approx(expected)
+    assert losses.l2_penalty(tensor([3.0, -4.0]), tensor(0.5)) == 12.5
+
+
+def test_regret_sums_episodes():
+    regret = Regret()
+    regret.update(0.5)
+    regret.update(tensor([1.0, 2.0]))
+    assert regret.compute() == 3.5
+
+
+def kls(logits, true_logits, labels):
+    return [metric(logits, true_logits, labels).item() for metric in (MarginalKL(), JointKL())]
+
+
+def test_kl_tells_an_unknown_coin_from_a_fair_one():
+    """The truth is a coin that always lands heads. Both models give heads a chance of a half."""
+    heads, labels = tensor([-50.0, 50.0]).expand(1, 10, 2), torch.ones(1, 10, dtype=torch.long)
+    fair, unknown = torch.zeros(2, 1, 10, 2), torch.stack([heads, -heads])
+    assert kls(fair, heads, labels) == pytest.approx([math.log(2), 10 * math.log(2)])
+    assert kls(unknown, heads, labels) == pytest.approx([math.log(2), math.log(2)])
+    assert kls(heads[None], heads, labels) == [0, 0]
+
+
+def test_kl_estimates_the_divergence_between_two_coins():
+    labels = (torch.rand(20_000, 10, generator=torch.Generator().manual_seed(0)) < 0.8).long()
+    truth, model = (tensor([1 - p, p]).log().expand(20_000, 10, 2) for p in (0.8, 0.4))
+    exact = 0.8 * math.log(0.8 / 0.4) + 0.2 * math.log(0.2 / 0.6)
+    assert kls(model[None], truth, labels) == pytest.approx([exact, 10 * exact], rel=0.02)

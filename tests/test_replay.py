@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from enndqn.checkpoints import pack, unpack
+from enndqn.envs.spaces import Observation
+from enndqn.errors import UserError
+from enndqn.replay.ring import Replay
+from enndqn.settings import Settings
+from enndqn.sparse import Sparse, densify
+
+NO_PIXELS = np.zeros(0, np.uint8)
+
+
+def make(width=1, pixels=0, copies=1, **settings):
+    settings = Settings(**{"batch_size": 600, "discount": 0.5} | settings)
+    return Replay(settings, width, pixels, copies, torch.device("cpu"), seed=0)
+
+
+def seen(*vector):
+    return Observation(np.array(vector, np.float32), NO_PIXELS, None)
+
+
+def contents(replay):
+    """The distinct (observation, reward, discount, next observation or None) of a large batch."""
+    batch = replay.sample()
+    columns = (batch.x[:, 0], batch.reward, batch.discount, batch.next_x[:, 0])
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return {(x, reward, discount, y if discount else None) for x, reward, discount, y in rows}
+
+
+def play(replay, rewards, end):
+    for step, reward in enumerate(rewards):
+        last = end == "terminated" and step == len(rewards) - 1
+        replay.add(0, seen(step), 0, reward, None if last else seen(step + 1))
+    if end:
+        replay.end_episode(0)
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 1), st.sampled_from([None, None, "terminated", "truncated"])),
+        min_size=1,
+        max_size=30,
+    )
+)
+def test_samples_are_recent_real_transitions_and_none_crosses_a_reset(script):
+    replay, labels, real = make(copies=2, replay_size=70), iter(range(1, 1000)), set()
+    current = [next(labels), next(labels)]
+    for copy, end in script:
+        reached = None if end == "terminated" else next(labels)
+        replay.add(copy, seen(current[copy]), 0, -current[copy], reached and seen(reached))
+        real.add((current[copy], -current[copy], 0.5 if reached else 0, reached))
+        current[copy] = next(labels) if end else reached
+        if end:
+            replay.end_episode(copy)
+    assert contents(replay) == real
+
+
+def test_a_full_replay_keeps_its_newest_transitions_and_samples_them_evenly():
+    replay = make(replay_size=5, batch_size=20_000)
+    play(replay, [0] * 23, end=None)
+    observations, counts = replay.sample().x.unique(return_counts=True)
+    assert observations.tolist() == [18, 19, 20, 21, 22]
+    assert counts.tolist() == pytest.approx([4000] * 5, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("end", "expected"),
+    [
+        (
+            "terminated",
+            {
+                (0, 1 + 1 + 1, 1 / 8, 3),
+                (1, 2 + 2 + 2, 0, None),
+                (2, 4 + 4, 0, None),
+                (3, 8, 0, None),
+            },
+        ),
+        ("truncated", {(0, 3, 1 / 8, 3), (1, 6, 1 / 8, 4), (2, 8, 1 / 4, 4), (3, 8, 1 / 2, 4)}),
+    ],
+)
+def test_n_step_returns_stop_at_the_episodes_end(end, expected):
+    replay = make(n_steps=3)
+    play(replay, [1, 2, 4, 8], end)
+    replay.add(0, seen(50), 0, 100, None)
+    assert contents(replay) == {*expected, (50, 100, 0, None)}
+
+
+def test_each_reward_is_clipped_before_it_is_summed():
+    replay = make(n_steps=2, clip_rewards=True)
+    play(replay, [5, -3], "terminated")
+    assert contents(replay) == {(0, 1 - 0.5, 0, None), (1, -1, 0, None)}
+
+
+def test_storage_widens_as_observations_fill_up_and_loses_nothing():
+    replay, forms = make(width=32), []
+    vectors = [[i + 1.0] * count + [0.0] * (32 - count) for i, count in enumerate([0, 1, 3, 2, 9])]
+    for count, vector in enumerate(vectors, 1):
+        replay.add(0, seen(*vector), 0, 0, None)
+        x = replay.newest_inputs(10)
+        forms.append(x.values.shape[1] if isinstance(x, Sparse) else "dense")
+        assert densify(x, 32).tolist() == vectors[:count]
+    assert forms == [1, 1, 4, 4, "dense"]
+
+
+def test_images_are_stored_once_as_bytes():
+    replay = make(width=0, pixels=12)
+    frames = [
+        Observation(np.zeros(0, np.float32), np.full(12, i, np.uint8), None) for i in range(6)
+    ]
+    for i in range(5):
+        replay.add(0, frames[i], 0, 0, frames[i + 1])
+    stored = replay.state_dict()["observations"]["pixels"]
+    assert stored.dtype == torch.uint8
+    assert stored[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
+    batch = replay.sample()
+    torch.testing.assert_close(batch.next_x, batch.x + 1 / 255)
+
+
+@pytest.mark.parametrize(
+    ("size", "kept"), [(4, range(17, 21)), (8, range(13, 21)), (50, range(12, 21))]
+)
+def test_a_saved_replay_loads_under_other_settings(size, kept):
+    old, new = make(replay_size=8), make(replay_size=size, discount=0.25, clip_rewards=True)
+    play(old, [7] * 20, end=None)
+    new.load_state_dict(unpack(pack(old.state_dict())))
+    new.add(0, seen(20), 0, 7, seen(21))
+    assert contents(new) == {(x, 1, 0.25, x + 1) for x in kept}
+
+
+def test_a_replay_too_large_for_memory_is_refused_with_its_size():
+    replay = make(width=1000, replay_size=10**10)
+    with pytest.raises(UserError, match=r"40,280\.0 GB.*model.replay_size below"):
+        replay.observations.reserve(seen(*[1] * 1000))
+    assert not replay.observations.tables

@@ -1,0 +1,150 @@
+"""The report, on made-up run folders whose figures can be worked by hand, and on real ones."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from bsuite.logging import csv_load
+
+from enndqn.envs.bsuite_rules import is_logged
+from enndqn.envs.recipe import EXPERIMENTS
+from enndqn.report.section import correlation
+from tests.driving import PLAIN, QUICK, cli, episodes, fit
+
+
+def write_run(agent, env, seed=0, **summary):
+    folder = Path("runs", f"{len(list(Path('runs').glob('*')))}")
+    folder.mkdir(parents=True)
+    base = {"env": env, "enn": agent, "seed": seed, "finished": True, "flops_per_update": 1e6}
+    (folder / "summary.json").write_text(json.dumps(base | summary))
+    (folder / "config.yaml").write_text("env: {}")
+    return folder
+
+
+def write_bsuite(agent, env, length, column, per_episode, **summary):
+    folder = write_run(agent, env, episodes=length, **summary)
+    logged = np.array([n for n in range(1, length + 1) if is_logged(n)])
+    pd.DataFrame({"episode": logged, column: per_episode * logged}).to_csv(
+        folder / "bsuite.csv", index=False
+    )
+
+
+def write_bandit(agent, seed, per_step, steps=50_000, **summary):
+    folder = write_run(
+        agent,
+        "enndqn/NeuralBandit-v0",
+        seed,
+        episodes=steps,
+        total_regret=per_step * steps,
+        **summary,
+    )
+    pd.DataFrame({"total_regret": per_step * np.arange(1, steps + 1)}).to_csv(
+        folder / "episodes.csv"
+    )
+
+
+def table(name, *index):
+    return pd.read_csv(f"runs/report/{name}.csv", index_col=list(index) or 0)
+
+
+def page():
+    return Path("runs/report/index.html").read_text()
+
+
+def test_all_eight_figures_with_their_means_errors_and_published_values():
+    for agent, joint in (("mlp", 3), ("dropout", 2), ("epinet", 1)):
+        for seed in (0, 1):
+            problem = {"input_dim": 2, "data_ratio": 1, "temperature": 0.1}
+            write_run(agent, "testbed", seed, **problem, kl_marginal=0.1 + seed, kl_joint=joint)
+            write_bandit(agent, seed, per_step=0.01 * joint)
+        write_bsuite(agent, "catch/0", 10_000, "total_regret", 0.16 * joint)
+    write_run("mlp", "testbed", 0, **problem | {"input_dim": 10}, kl_marginal=99, kl_joint=99)
+    write_bandit("mlp", 2, per_step=1, steps=10, finished=False)
+    cli("report runs")
+
+    testbed = table("figure2_testbed").loc["mlp"]  # without the problem that only it has
+    assert list(testbed[["kl_marginal", "kl_marginal_error", "kl_joint"]]) == [0.6, 0.5, 3]
+    assert list(table("figure1_bandit").loc["mlp", ["total_regret", "published", "seeds"]]) == [
+        1500,
+        2205,
+        2,
+    ]
+    assert set(table("figure3_regret").epinet) == {0.01}
+    assert list(table("figure4_bandit_correlation").correlation) == pytest.approx([0, 1])
+    assert list(table("figure5_bsuite").loss) == [0.3, 0.2, 0.1]  # regret 1.6 an episode scores 0
+    assert table("figure6_bsuite_correlation").correlation["kl_joint"] == 1
+    assert table("figure7_radar", 0, 1).score["basic", "epinet"] == 0.9
+    assert (
+        len(list(Path("runs/report").glob("figure?_*.png"))) == page().count("data:image/png") == 8
+    )
+    assert "http" not in page()
+    assert "1 of the 17 runs are unfinished" in page()
+
+
+def test_a_partial_run_or_suite_never_passes_for_a_whole_one():
+    for id in range(20):
+        write_bsuite("mlp", f"catch/{id}", 10_000, "total_regret", 0.8)
+    write_bsuite("epinet", "catch/0", 10_000, "total_regret", 0.4)
+    write_bsuite("epinet", "catch/1", 100, "total_regret", 1.6)
+    write_bsuite("dropout", "catch/0", 100, "total_regret", 0)
+    write_bsuite("dropout", "catch/1", 500, "total_regret", 0.8)
+    write_bandit("mlp", 0, per_step=1, steps=100)
+    cli("report runs")
+    assert table("figure8_scores", 1)[["score", "coverage", "whole"]].T.to_dict("list") == {
+        "mlp": [0.5, "20 of 20 ids, full length, 1 seed(s)", True],
+        "epinet": [0.75, "1 of 20 ids, full length, 1 seed(s)", False],
+        "dropout": [0.75, "2 of 20 ids, PARTIAL runs, from 1.0% of full length, 1 seed(s)", False],
+    }
+    assert table("figure1_bandit").published.isna().all()
+    assert "Partial: the paper" in page()
+    assert "Figure 2 needs Testbed runs" in page()
+
+
+def test_deep_sea_scores_the_share_of_sizes_solved_in_time():
+    write_bsuite("epinet", "deep_sea/0", 100, "total_bad_episodes", 0.5, solved_episode=40)
+    write_bsuite("epinet", "deep_sea/1", 5000, "total_bad_episodes", 1, solved_episode=None)
+    write_bsuite(
+        "epinet", "deep_sea/2", 100, "total_bad_episodes", 1, solved_episode=None
+    )  # too short
+    cli("report runs")
+    assert list(table("figure8_scores").iloc[0][["score", "coverage"]]) == [
+        0.5,
+        "2 of 21 ids, full length, 1 seed(s)",
+    ]
+    assert list(table("deep_sea").solved) == [1, 0, 0]
+
+
+def test_real_runs_of_every_experiment_are_scored_and_load_in_bsuite(mnist_dir):
+    for name in EXPERIMENTS:
+        pace = "--env.max_episodes 2 --model.random_steps 2000 --env.mnist_dir"
+        fit(f"runs/{name}", f"--config bsuite/mlp --env.id {name}/0 {pace} {mnist_dir}")
+    fit("runs/gym", f"--env.id CartPole-v1 {QUICK} {PLAIN} --env.max_episodes 2")
+    cli("report runs")
+    scores = table("figure8_scores").score
+    assert sorted(scores.index) == [name for name in EXPERIMENTS if "mnist" not in name]
+    assert scores.between(0, 1).all()
+    loaded, _ = csv_load.load_bsuite("runs/report/bsuite/mlp/seed0")
+    assert list(loaded[loaded.bsuite_id == "catch/0"].total_regret) == list(
+        episodes("runs/catch").total_regret
+    )
+    assert len(table("runs")) == 24
+
+
+def test_a_users_names_stay_text_and_a_damaged_run_is_listed():
+    name = r"=1+<script>$\oops$"
+    write_bandit(name, 0, per_step=1, steps=10)
+    (write_run("mlp", "catch/0") / "summary.json").write_text("{")
+    cli("report runs")
+    assert "<script>" not in page()
+    assert list(table("figure1_bandit").index) == [f"'{name}"]
+    assert "1 could not be read" in page()
+
+
+def test_the_bootstrap_brackets_a_known_correlation():
+    x, noise = np.random.default_rng(0).standard_normal((2, 400))
+    r, low, high = correlation(x, 0.6 * x + 0.8 * noise)
+    assert low < r < high
+    assert r == pytest.approx(0.6, abs=0.07)
+    assert high - low == pytest.approx(2 * 1.645 * (1 - 0.6**2) / 400**0.5, rel=0.2)

@@ -1,0 +1,119 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from enndqn.configuration import read_config, shipped_configs
+from enndqn.sweep.job import run_job
+from enndqn.sweep.plan import Sweep, expand_envs
+from tests.driving import (
+    assert_same_run,
+    cli,
+    fit,
+    rows_written,
+    snapshot,
+    start,
+    summary,
+    wait_until,
+)
+
+
+def test_names_stand_for_their_ids():
+    assert len(expand_envs(["bsuite"])) == 468
+    assert expand_envs(["catch/0", "Deep_Sea", "deep_sea/3"]) == [
+        "catch/0",
+        *(f"deep_sea/{i}" for i in range(21)),
+    ]
+
+
+@pytest.mark.parametrize("name", sorted(n for n in shipped_configs() if n.startswith("sweeps/")))
+def test_shipped_sweeps_plan_their_runs(name):
+    counts = {"testbed": 648, "neural_bandit": 90, "neural_bandit_costly": 15, "deep_sea": 21}
+    counts |= {"bsuite": 6 * 468, "bsuite_slice": 40, "bsuite_six": 36}
+    config = read_config(name)
+    assert config.pop("command") == "sweep"
+    assert len({job.folder for job in Sweep(**config).jobs(Path("out"))}) == counts[name[7:]]
+
+
+def test_a_grid_varies_settings_and_names_the_agents():
+    sweep = Sweep(
+        ["testbed/mlp"], set={"input_dim": 2}, grid={"temperature": [0.1], "model.l2": [1, 3]}
+    )
+    jobs = sweep.jobs(Path("out"))
+    assert [job.agent for job in jobs] == ["mlp l2=1", "mlp l2=3"] * 4  # the four data ratios
+    assert {"--input_dim=2", "--data_ratio=1000", "--model.l2=3"} <= set(jobs[-1].flags)
+
+
+def test_a_sweep_survives_failures_skips_what_is_done_and_matches_lone_runs(capsys):
+    Path("dies.yaml").write_text(
+        "env:\n  id: tests.toy_envs:Toy/Walk-v0\n  kwargs: {fault: die, at: 140}"
+    )
+    Path("wrong.yaml").write_text("model:\n  discount: 7")
+    Path("armed").touch()
+    configs = "--configs [dies.yaml,wrong.yaml,bsuite/mlp,bsuite/epinet]"
+    line = f"sweep {configs} --set '{{env.max_episodes: 30}}' --seeds [5] --workers 1 --out out"
+    with pytest.raises(SystemExit):
+        cli(line)
+    out, err = capsys.readouterr()
+    assert "2 of 4 runs are finished" in out
+    assert "worker died" in err
+    assert "model.discount must be from 0 to 1" in err
+    assert not summary("out/dies/default/seed5")["finished"]
+
+    Path("armed").unlink()
+    Path("wrong.yaml").write_text("model:\n  discount: 0.7")
+    done = snapshot("out/bsuite-mlp")
+    cli(line)
+    assert "2 finished before" in capsys.readouterr().out
+    assert snapshot("out/bsuite-mlp") == done
+    for config, folder in (("bsuite/epinet", "bsuite-epinet"), ("dies.yaml", "dies")):
+        fit(folder, f"--config {config} --env.max_episodes 30 --seed_everything 5")
+        assert_same_run(folder, f"out/{folder}/default/seed5")
+
+
+def test_ctrl_c_saves_and_only_a_runs_length_may_change_afterwards():
+    line, run = (
+        "sweep --configs [bsuite/mlp] --envs [catch/0] --out out",
+        "out/bsuite-mlp/catch-0/seed0",
+    )
+    process = start(line)
+    wait_until(lambda: rows_written(run) > 30)
+    os.killpg(process.pid, signal.SIGINT)
+    process.join(60)
+    assert process.exitcode == 130
+    assert "Traceback" not in Path("log.txt").read_text()
+    assert summary(run)["episodes"] == rows_written(run)
+
+    limit = rows_written(run) + 3
+    (longer,), (other,) = (
+        Sweep(["bsuite/mlp"], ["catch/0"], set=settings).jobs(Path("out"))
+        for settings in ({"env.max_episodes": limit}, {"model.l2": 1})
+    )
+    assert "has other model.l2" in run_job(other)
+    assert run_job(longer) is None
+    assert longer.is_done()
+    assert summary(run)["episodes"] == limit
+
+
+def test_a_ray_cluster_runs_fits_and_testbed_problems_with_a_users_network():
+    cluster_utils = pytest.importorskip("ray.cluster_utils")
+    network = "enn: tests.toy_networks.Linear, compile: false"
+    Path("fit.yaml").write_text(f"env: {{max_episodes: 15}}\nmodel: {{{network}}}")
+    Path("testbed.yaml").write_text(
+        f"command: testbed\nmodel: {{{network}, steps: 5}}\ntest_draws: 20"
+    )
+    point = "{input_dim: 2, data_ratio: 1, temperature: 0.1}"
+    head = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+    cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
+    try:
+        where = f"--out out --ray_address {cluster.address}"
+        cli(f"sweep --configs [fit.yaml] --envs [catch/0] --seeds 2 {where}")
+        cli(f"sweep --configs [testbed.yaml] --set '{point}' {where}")
+    finally:
+        cluster.shutdown()
+    fit("alone", "--config fit.yaml --env.id catch/0 --seed_everything 1")
+    assert_same_run("alone", "out/fit/catch-0/seed1")
+    (scored,) = Path("out/testbed").glob("*/seed0")
+    assert summary(scored)["enn"] == "Linear"
+    assert summary(scored)["kl_joint"] > 0

@@ -1,0 +1,184 @@
+"""The tuned paths against the plain one, and the plain one against arithmetic."""
+
+import logging
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from enndqn.batch import Batch
+from enndqn.envs.spaces import Observation
+from enndqn.networks import MLP, Dropout, Ensemble, EnsemblePlus, Epinet, Hypermodel
+from enndqn.objectives import CrossEntropy, TemporalDifference
+from enndqn.settings import Settings
+from enndqn.sparse import Sparse
+from enndqn.update import compiler, graph
+from enndqn.update.flops import count_flops
+from enndqn.update.fused import FusedPath
+from enndqn.update.learner import Learner
+from enndqn.update.plain import PlainPath
+from tests.toy_networks import Branching, Linear
+
+INPUTS, SIZE = 19, 37  # neither is a multiple of a vector's width
+DEEP_EPINET = partial(Epinet, epinet_hidden=(15, 15), index_dim=8, prior_hidden=(5, 5))
+GRAPHED = [Ensemble, Dropout, Hypermodel, EnsemblePlus, DEEP_EPINET, Linear]
+
+
+def learner(factory, objective=None, actions=3, adjust=None, device="cpu", **settings):
+    enn = factory(INPUTS, actions, torch.Generator().manual_seed(0))
+    if getattr(enn, "prior", None):
+        enn.prior.shift.fill_(0.3)
+        enn.prior.gain.fill_(1.7)
+    settings = Settings(**{"num_indices": 7, "target_period": 2, "batch_size": SIZE} | settings)
+    objective = objective or TemporalDifference()
+    return Learner(enn.to(device), INPUTS, objective, settings, seed=0, adjust=adjust)
+
+
+def batch(seed, sparse=False, masked=False, actions=3, device="cpu"):
+    torch.manual_seed(seed)
+
+    def x():
+        if sparse:
+            return Sparse(
+                torch.randint(INPUTS, (SIZE, 2)).to(device), torch.randn(SIZE, 2).to(device)
+            )
+        return torch.randn(SIZE, INPUTS).to(device)
+
+    legal = torch.rand(SIZE, actions) < 0.5
+    legal[range(SIZE), torch.randint(actions, (SIZE,))] = True
+    columns = (
+        torch.randint(actions, (SIZE,)),
+        torch.rand(SIZE).round(),
+        torch.rand(SIZE).round() * 0.9,
+    )
+    return Batch(
+        x(), *(each.to(device) for each in columns), x(), legal.to(device) if masked else None
+    )
+
+
+def assert_paths_agree(make, path, l2=0.0, **data):
+    plain, tuned = make(compile=False), make(compile=True)
+    for step in range(5):
+        example = batch(step, **data)
+        assert tuned.update(example, l2) == pytest.approx(plain.update(example, l2), rel=1e-4)
+    assert type(plain.path) is PlainPath
+    assert type(tuned.path) is path
+    assert getattr(tuned.path, "_traceable", True)
+    torch.testing.assert_close(tuned.weights.online, plain.weights.online, atol=5e-5, rtol=0)
+    # Adam's step hides the size of a gradient, but its moments do not.
+    states = (each.optimizer.state_dict()["state"] for each in (tuned, plain))
+    torch.testing.assert_close(*states, atol=1e-5, rtol=1e-3)
+
+
+@pytest.fixture
+def traced_only(monkeypatch):
+    """Runs the traced graph as it is, which leaves out only the C++ compiler's part."""
+
+    def interpret(function, example, identity):
+        traced = compiler._trace(function, example)
+        return lambda tensors: traced(*tensors)
+
+    monkeypatch.setattr(graph, "compile_for_cpu", interpret)
+
+
+@pytest.mark.parametrize(
+    "factory", [MLP, Epinet, partial(Epinet, hidden=(9, 6), epinet_hidden=(5,), index_dim=5)]
+)
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("options", "actions"), [(False, 3), (True, 6)])
+def test_the_kernel_agrees_with_autograd(factory, sparse, options, actions):
+    make = partial(learner, factory, TemporalDifference(double_q=options, huber=options), actions)
+    assert_paths_agree(
+        make, FusedPath, 0.01 * options, sparse=sparse, masked=options, actions=actions
+    )
+
+
+@pytest.mark.parametrize("factory", [MLP, Epinet])
+def test_the_kernel_acts_on_the_networks_values(factory):
+    plain, tuned = learner(factory, compile=False), learner(factory)
+    vectors = [np.zeros(INPUTS), np.eye(INPUTS)[4], np.linspace(-1, 1, INPUTS)]
+    observations = [Observation(each.astype("f"), np.zeros(0, "B"), None) for each in vectors]
+    z = plain.enn.sample_index(3)
+    np.testing.assert_allclose(
+        *(each.path.values(observations, z) for each in (plain, tuned)), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("factory", GRAPHED)
+def test_the_traced_graph_agrees_with_the_plain_path(factory, traced_only):
+    assert_paths_agree(partial(learner, factory), graph.GraphPath, sparse=True)
+
+
+def test_the_traced_graph_agrees_on_cross_entropy_with_clipping(traced_only):
+    clip = partial(torch.nn.utils.clip_grad_norm_, max_norm=0.1)
+    make = partial(learner, DEEP_EPINET, CrossEntropy(), 2, clip)
+    assert_paths_agree(make, graph.GraphPath, l2=0.01, actions=2)
+
+
+@pytest.mark.parametrize(
+    "factory", [pytest.param(each, marks=pytest.mark.slow) for each in GRAPHED]
+)
+def test_the_compiled_graph_agrees_with_the_plain_path(factory):
+    make = partial(learner, factory, TemporalDifference(double_q=True, huber=True))
+    assert_paths_agree(make, graph.GraphPath, l2=0.01, masked=True)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("factory", [MLP, Epinet, *GRAPHED])
+def test_the_cuda_graph_agrees_with_the_plain_path(factory):
+    make = partial(learner, factory, device="cuda")
+    assert_paths_agree(make, graph.GraphPath, sparse=True, device="cuda")
+
+
+@pytest.fixture
+def notices(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("enndqn"), "propagate", True)
+    return caplog
+
+
+def test_without_a_compiler_it_says_so_once_and_runs_plain(monkeypatch, notices):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    tuned, plain = learner(Hypermodel), learner(Hypermodel, compile=False)
+    assert [tuned.update(batch(i), 0) for i in range(2)] == [
+        plain.update(batch(i), 0) for i in range(2)
+    ]
+    assert notices.messages == ["No C++ compiler was found, so the update runs as plain PyTorch."]
+
+
+def test_a_network_that_cannot_be_traced_says_so_and_runs_plain(notices):
+    tuned, plain = learner(Branching), learner(Branching, compile=False)
+    assert [tuned.update(batch(i), 0) for i in range(3)] == [
+        plain.update(batch(i), 0) for i in range(3)
+    ]
+    assert notices.text.count("cannot be traced") == 1
+
+
+def test_the_target_is_copied_every_period():
+    trained, current = learner(Epinet, target_period=3, compile=False), []
+    for step in range(6):
+        trained.update(batch(step), 0)
+        current.append(torch.equal(trained.weights.target, trained.weights.online))
+    assert current == [False, False, True, False, False, True]
+
+
+def test_a_soft_target_moves_part_of_the_way():
+    trained = learner(Epinet, target_period=1, target_rate=0.25, compile=False)
+    trained.weights.target.fill_(4.0)
+    trained.update(batch(0), 0)
+    torch.testing.assert_close(trained.weights.target, 3 + trained.weights.online.detach() / 4)
+
+
+def test_l2_covers_the_trained_weights_and_no_prior():
+    with_l2, without = (learner(Epinet, compile=False) for _ in range(2))
+    squares = sum(
+        p.square().sum() for p in [*without.enn.base.parameters(), *without.enn.head.parameters()]
+    )
+    added = with_l2.update(batch(0), 0.5) - without.update(batch(0), 0)
+    assert added == pytest.approx(0.5 * squares.item(), rel=1e-5)
+
+
+def test_flops_of_an_mlp_are_its_products():
+    first, rest = INPUTS * 50, 50 * 50 + 50 * 3
+    # Two forward passes, and a backward one that needs no gradient for the input.
+    assert count_flops(learner(MLP, compile=False)) == 2 * SIZE * (3 * first + 4 * rest)

@@ -1,0 +1,129 @@
+"""Small environments whose right answers are known."""
+
+import os
+import signal
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+CUE_SPACES = {
+    "box": spaces.Box(0, 1, (1, 3), np.float64),
+    "discrete": spaces.Discrete(3, start=-1),
+    "multidiscrete": spaces.MultiDiscrete([2, 3], start=[4, 1]),
+    "multibinary": spaces.MultiBinary(3),
+    "pixels": spaces.Box(0, 255, (6, 6, 3), np.uint8),
+    "tuple": spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]),
+    "dict": spaces.Dict(noise=spaces.Box(0, 1, (2,)), inner=spaces.Dict(cue=spaces.Discrete(3))),
+    "mixed": spaces.Dict(image=spaces.Box(0, 255, (6, 6, 3), np.uint8), noise=spaces.Discrete(2)),
+}
+
+
+class Cue(gymnasium.Env):
+    """One step: the observation shows which of three actions pays."""
+
+    def __init__(self, kind="box", start=0):
+        self.kind, self.start = kind, start
+        self.observation_space = CUE_SPACES[kind]
+        self.action_space = spaces.Discrete(3, start=start)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = cue = int(self.np_random.integers(3))
+        coin, image = int(self.np_random.integers(2)), np.zeros((6, 6, 3), np.uint8)
+        image[2 * cue : 2 * cue + 2] = 255
+        self.observation = {
+            "box": np.eye(3)[[cue]],
+            "discrete": cue - 1,
+            "multidiscrete": np.array([4 + coin, 1 + cue]),
+            "multibinary": np.eye(3, dtype=np.int8)[cue],
+            "pixels": image,
+            "tuple": (coin, cue),
+            "dict": {"noise": self.np_random.random(2, np.float32), "inner": {"cue": cue}},
+            "mixed": {"image": image, "noise": coin},
+        }[self.kind]
+        return self.observation, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.observation, float(action == self.start + self.cue), True, False, {}
+
+
+class Doors(gymnasium.Env):
+    """Two steps. At the second, action a pays a / 3, and the best one is masked half the time.
+
+    The observation hides the mask, so the first step's value is 5/6 if the target honours it, and
+    1 if it does not.
+    """
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stage, self.mask = 0, np.array([1, 1, 0, 0], np.int8)
+        return 0, {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.mask[action], "an illegal action"
+        if self.stage == 1:
+            return 1, action / 3, True, False, {"action_mask": np.zeros(4, np.int8)}
+        self.stage, self.mask = 1, np.array([0, 1, 1, self.np_random.integers(2)], np.int8)
+        return 1, 0.0, False, False, {"action_mask": self.mask}
+
+
+class Drip(gymnasium.Env):
+    """Starts in state 0, which pays nothing, then stays in state 1, which pays 1 for ever."""
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        reward, self.state = self.state, 1
+        return 1, reward, False, False, {}
+
+
+class Walk(gymnasium.Env):
+    """Episodes of random length. An observation is the step within the episode, and noise.
+
+    While a file named `armed` exists, `fault` strikes at the environment's `at`-th step.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, fault=None, at=0, seeded=True, longest=12, rank=None):
+        self.fault, self.at, self.seeded, self.longest, self.steps = fault, at, seeded, longest, 0
+        self.exposed = rank is None or rank == int(os.environ.get("LOCAL_RANK", 0))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.rng = self.np_random if self.seeded else np.random.default_rng()
+        self.time, self.length = 0, self.np_random.integers(2, self.longest)
+        return np.array([0, self.rng.random()], np.float32), {}
+
+    def step(self, action):
+        self.time, self.steps = self.time + 1, self.steps + 1
+        observation, reward = np.array([self.time, self.rng.random()], np.float32), float(action)
+        if self.steps == self.at and self.exposed and Path("armed").exists():
+            if self.fault == "raise":
+                raise ZeroDivisionError("the simulator broke")
+            if self.fault == "sigterm":
+                os.kill(os.getpid(), signal.SIGTERM)
+            if self.fault == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if self.fault == "observation":
+                return np.array([0, np.inf]), 0.0, False, False, {}
+            reward = {"reward": np.nan, "huge": 1e38}.get(self.fault, reward)
+        return observation, reward, self.time == self.length, False, {}
+
+
+gymnasium.register("Toy/Cue-v0", Cue)
+gymnasium.register("Toy/Doors-v0", Doors)
+gymnasium.register("Toy/Drip-v0", Drip, max_episode_steps=2)
+gymnasium.register("Toy/Walk-v0", Walk)
