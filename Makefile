@@ -16,10 +16,10 @@ test-all: .venv/.installed-dev
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	copy=$$(mktemp -d) && trap 'rm -r "$$copy"' EXIT && cp -R enndqn "$$copy" && \
+	copy=$$(mktemp -d) && trap 'rm -r "$$copy"' EXIT && cp -R enndqn pyproject.toml "$$copy" && \
 	cp -R envs callbacks configs "$$copy/enndqn" && cd "$$copy" && \
-	"$(CURDIR)/$(BIN)/lint-imports" --config "$(CURDIR)/pyproject.toml" --no-cache && \
-	"$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" enndqn
+	"$(CURDIR)/$(BIN)/lint-imports" --no-cache && \
+	"$(CURDIR)/$(BIN)/mypy" --cache-dir "$(CURDIR)/.mypy_cache" enndqn
 
 benchmark: .venv/.installed-benchmark
 	for name in speed breakdown scaling startup; do $(BIN)/python -m benchmarks.$$name || exit; done

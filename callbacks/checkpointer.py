@@ -88,6 +88,11 @@ class Checkpointer(LeanCallback, Checkpoint):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
 
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["callbacks"].pop("Timer", None)  # so that max_time starts again on resume
+
     def _save(self, trainer: Trainer) -> None:
         start = time.monotonic()
         trainer.save_checkpoint(self.recorder.folder.last, weights_only=False)

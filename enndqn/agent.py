@@ -57,7 +57,9 @@ class ENNDQN(LeanModule):
             "torso": None if torso is None else {},
             "loss": self.settings.loss,
         }
-        if torso is not None and self.settings.freeze_torso:
+        if self.settings.freeze_torso:
+            if torso is None:
+                raise UserError("model.freeze_torso needs a model.torso to freeze.")
             torso.requires_grad_(False)
         self._parts = (enn, torso)  # in a tuple, so that the torso is a submodule only once
         self._clipping = Clipping()
@@ -108,6 +110,8 @@ class ENNDQN(LeanModule):
     ) -> None:
         """Line 10. `reached` is None after termination."""
         if isinstance(self.objective, CrossEntropy):
+            if reward not in (0, 1):
+                raise UserError(f"model.loss cross_entropy needs rewards of 0 or 1, not {reward}.")
             reached = None
         self.replay.add(copy, self.as_stored(observation, action), action, reward, reached)
 

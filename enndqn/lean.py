@@ -1,7 +1,7 @@
 """Base classes that spare Lightning work which it would do on every step for nothing.
 
-An update takes well under a millisecond, so together these are about a sixth of a step. Each only
-skips work: if Lightning's internals change, runs get slower but stay the same.
+An update takes well under a millisecond, so each of these is a few percent of a step. They only
+skip work: if Lightning's internals change, runs get slower but stay the same.
 """
 
 import inspect

@@ -137,7 +137,8 @@ class Copy(gymnasium.Wrapper):
                 return False
             reached = self.spaces.encode(raw, info.get("action_mask"))
             total_reward += float(reward)
-        same = all(map(np.array_equal, reached, self._current))
+        pairs = zip(reached, self._current, strict=True)
+        same = all(np.array_equal(np.asarray(new), np.asarray(old)) for new, old in pairs)
         return same and total_reward == self._episode.total_reward
 
     def describe(self, name: str) -> Any:

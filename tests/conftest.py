@@ -19,6 +19,8 @@ def pytest_configure(config):
     os.environ["XDG_CACHE_HOME"] = str(config.cache.mkdir("enndqn"))
     os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+    # Ray stays on loopback, and sends no usage report.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ["PYTHONPATH"] = str(config.rootpath)  # for tests.toy_envs in other processes
 
 

@@ -44,6 +44,7 @@ def refusal(capsys):
         ("fit --env.id Pendulum-v1", "needs Discrete actions"),
         ("fit --env.id minigrid:MiniGrid-Empty-5x5-v0", "ImgObsWrapper"),
         ("fit --config neural_bandit/mlp --env.id catch/0", "cross_entropy needs observations"),
+        ("fit --model.freeze_torso true", "needs a model.torso"),
         ("fit --model.discount 1.5", "model.discount must be from 0 to 1"),
         ("fit --model.discount .nan", "model.discount"),
         ("fit --model.learning_rate 0", "model.learning_rate must be above 0"),

@@ -39,7 +39,7 @@ def assert_ranks_share_weights():
 
 
 def test_two_ranks_solve_deep_sea_with_equal_weights_and_different_episodes():
-    flags = "--config bsuite/epinet --env.id deep_sea/0 --env.max_episodes 1000 --env.stop_when_solved true"
+    flags = "--config bsuite/epinet --env.id deep_sea/0 --env.stop_when_solved true"
     done = python(f"-m enndqn fit {flags} {RANKS} {SAVE_EACH} --trainer.accelerator cpu")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("DeepSea solved") == 1
@@ -57,8 +57,9 @@ def torchrun(folder, flags):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launcher = f"-m torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1 --master-port {port}"
-    command = f"-m enndqn fit --trainer.default_root_dir {folder} --trainer.devices 1 --trainer.num_nodes 2 {flags}"
+    launcher = f"-m torch.distributed.run --nnodes 2 --master-addr 127.0.0.1 --master-port {port}"
+    command = f"-m enndqn fit --trainer.default_root_dir {folder} {flags}"
+    command += " --trainer.devices 1 --trainer.num_nodes 2"
     nodes = [
         subprocess.Popen([sys.executable, *f"{launcher} --node-rank {node} {command}".split()])
         for node in (0, 1)
@@ -81,7 +82,7 @@ def test_uneven_episodes_resume_exactly_after_one_rank_is_signalled(capsys):
     assert_same_run("unbroken", "run")
 
     quieten()
-    with pytest.raises(UserError, match="add --trainer.num_nodes 1"):
+    with pytest.raises(UserError, match=r"add --trainer.num_nodes 1"):
         resume("run")
     resume("run", "--trainer.num_nodes 1 --trainer.strategy auto --env.max_episodes 50")
     assert "Saved with 2 rank(s), resuming with 1. Kept:" in capsys.readouterr().err

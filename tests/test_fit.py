@@ -7,6 +7,7 @@ import yaml
 
 from enndqn import evaluate, usage
 from enndqn.configuration import shipped_configs
+from enndqn.errors import UserError
 from enndqn.fit.arguments import Arguments
 from enndqn.sweep import command as sweep
 from enndqn.testbed import command as testbed
@@ -129,7 +130,21 @@ def test_a_bandits_replay_holds_only_the_pulled_arm_and_its_l2_anneals(monkeypat
     )
 
 
-CLEAN = "seed_everything: 2\nenv:\n  id: catch/0\nmodel:\n  learning_rate: 0.002\n  replay_size: 20000\n  double_q: true\n"
+def test_cross_entropy_refuses_other_rewards():
+    halved = "[{class_path: gymnasium.wrappers.ClipReward, init_args: {max_reward: 0.5}}]"
+    task = f"--env.id enndqn/OneUnknownArm-v0 --env.wrappers '{halved}'"
+    with pytest.raises(UserError, match=r"rewards of 0 or 1, not 0\.5"):
+        fit("run", f"--config neural_bandit/mlp {task} {PLAIN}")
+
+
+CLEAN = """seed_everything: 2
+env:
+  id: catch/0
+model:
+  learning_rate: 0.002
+  replay_size: 20000
+  double_q: true
+"""
 
 
 @pytest.mark.parametrize(
@@ -140,7 +155,8 @@ CLEAN = "seed_everything: 2\nenv:\n  id: catch/0\nmodel:\n  learning_rate: 0.002
         CLEAN.replace("0.002", "2e-3").replace("20000", "20_000"),
         CLEAN.replace("20000", "2e4"),
         CLEAN.upper(),
-        "seed_everything: 2\nenv.id: catch/0\nmodel.learning_rate: 2e-3\nmodel: {replay_size: 20000, double_q: yes}",
+        "seed_everything: 2\nenv.id: catch/0\nmodel.learning_rate: 2e-3\n"
+        "model: {replay_size: 20000, double_q: yes}",
     ],
 )
 def test_configs_as_people_save_them_read_as_clean_ones(text):
@@ -152,7 +168,8 @@ def test_configs_as_people_save_them_read_as_clean_ones(text):
 
 
 def test_flags_as_people_type_them_and_later_ones_win():
-    flags = "--model.batch_size 5 --config BSuite/Ensemble+ --Model.Batch-Size=1e2 --model.enn.members 1_0"
+    flags = "--model.batch_size 5 --config BSuite/Ensemble+ --Model.Batch-Size=1e2"
+    flags += " --model.enn.members 1_0"
     model = Arguments(flags.split()).settings()["model"]
     assert (model["batch_size"], model["enn"]["init_args"]["members"]) == (100, 10)
     assert model["enn"]["class_path"] == "enndqn.networks.EnsemblePlus"

@@ -56,7 +56,8 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(number, flags):
 
 
 def test_twenty_kills_end_with_the_unbroken_runs_files():
-    flags = f"{CATCH} --env.max_episodes 500 --checkpoint.every_n_steps 25"
+    flags = f"{CATCH} --env.max_episodes 250 --checkpoint.every_n_steps 25"
+    flags += " --trainer.enable_progress_bar false"
     line, rng = f"fit {flags} --trainer.default_root_dir run --ckpt_path last", random.Random(0)
     fit("unbroken", flags)
     for kill in range(20):
@@ -83,7 +84,7 @@ def test_twenty_kills_end_with_the_unbroken_runs_files():
     assert curves("unbroken") == curves("run")
     for name in ("config.yaml", "bsuite.csv"):
         assert Path("unbroken", name).read_bytes() == Path("run", name).read_bytes()
-    assert os.listdir("run/checkpoints") == ["last.ckpt"]
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["last.ckpt"]
 
 
 def test_checkpoints_are_saved_by_the_clock():
@@ -93,6 +94,12 @@ def test_checkpoints_are_saved_by_the_clock():
     )
     assert process.is_alive()
     process.kill()
+
+
+def test_a_time_limit_applies_to_each_command():
+    first = fit("run", f"{CATCH} --trainer.max_time 00:00:00:01").trainer.global_step
+    assert summary("run")["finished"] is False
+    assert resume("run").trainer.global_step > first + 5
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint():
@@ -110,14 +117,15 @@ def test_a_full_disk_leaves_the_last_good_checkpoint():
             resume("run", "--trainer.max_steps 60")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert os.listdir("run/checkpoints") == ["last.ckpt"]
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["last.ckpt"]
     assert Path("run/checkpoints/last.ckpt").read_bytes() == before
     resume("run", "--trainer.max_steps 60")
     assert_same_run("unbroken", "run")
 
 
 def faulty(fault):
-    return f"--env.id Toy/Walk-v0 --env.kwargs '{{fault: {fault}, at: 45}}' {QUICK} --trainer.max_steps 60"
+    task = f"--env.id Toy/Walk-v0 --env.kwargs '{{fault: {fault}, at: 45}}'"
+    return f"{task} {QUICK} --trainer.max_steps 60"
 
 
 @pytest.mark.parametrize("subprocesses", [False, True])

@@ -36,7 +36,8 @@ def test_the_epinet_learns_a_small_neural_bandit():
     small = '--env.kwargs \'{"arms": 50, "input_dim": 10, "temperature": 0.1}\''
     fit(
         "run",
-        f"--config neural_bandit/epinet {small} --env.max_episodes 400 {PLAIN} {LEARN} --seed_everything 1",
+        f"--config neural_bandit/epinet {small} --env.max_episodes 400 {PLAIN} {LEARN} "
+        "--seed_everything 1",
     )
     regret = episodes("run").regret
     assert regret[-100:].mean() < regret[:20].mean() / 3
@@ -63,8 +64,8 @@ def test_masks_hold_in_warm_up_in_acting_and_in_the_target(path):
 
 @pytest.mark.parametrize("n_steps", [1, 3])
 def test_a_time_limit_bootstraps_from_the_true_last_observation(n_steps):
-    task = f"--env.id Toy/Drip-v0 --trainer.max_steps 500 --model.discount 0.8 --model.n_steps {n_steps}"
-    policy = fit("run", f"{task} {LEARN}").agent.policy()
+    task = "--env.id Toy/Drip-v0 --trainer.max_steps 500 --model.discount 0.8"
+    policy = fit("run", f"{task} {LEARN} --model.n_steps {n_steps}").agent.policy()
     # Ending at the limit would give 1, and bootstrapping from the next reset 2.8.
     assert policy.q_values(1).mean() == pytest.approx(1 / (1 - 0.8), abs=0.15)
 

@@ -30,7 +30,8 @@ def assert_trains(requirement, *command):
     assert python(f"-m pip install {PIP} --target {site} {requirement}").returncode == 0
     (project / "envs").mkdir(parents=True)
     (project / "envs/__init__.py").write_text(
-        "import gymnasium\ngymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')"
+        "import gymnasium\n"
+        "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')"
     )
     (project / "callbacks.py").write_text("raise RuntimeError('the user\\'s own')")
     options = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(site)}}
@@ -38,7 +39,8 @@ def assert_trains(requirement, *command):
         python("-c 'import enndqn; print(enndqn.__path__)'", **options).stdout
         == f"{[str(site / 'enndqn')]}\n"
     )
-    flags = "fit --config bsuite/epinet --env.id envs:Mine-v0 --model.compile false --trainer.max_steps 3"
+    flags = "fit --config bsuite/epinet --env.id envs:Mine-v0 --model.compile false"
+    flags += " --trainer.max_steps 3"
     subprocess.run(
         [*command, *flags.split(), "--trainer.default_root_dir=run"], check=True, **options
     )

@@ -96,7 +96,7 @@ def test_ctrl_c_saves_and_only_a_runs_length_may_change_afterwards():
     assert summary(run)["episodes"] == limit
 
 
-def test_a_ray_cluster_runs_fits_and_testbed_problems_with_a_users_network():
+def test_a_ray_cluster_runs_fits_and_testbed_problems_with_a_users_network(capsys):
     cluster_utils = pytest.importorskip("ray.cluster_utils")
     network = "enn: tests.toy_networks.Linear, compile: false"
     Path("fit.yaml").write_text(f"env: {{max_episodes: 15}}\nmodel: {{{network}}}")
@@ -112,6 +112,9 @@ def test_a_ray_cluster_runs_fits_and_testbed_problems_with_a_users_network():
         cli(f"sweep --configs [testbed.yaml] --set '{point}' {where}")
     finally:
         cluster.shutdown()
+    with pytest.raises(SystemExit):
+        cli(f"sweep --configs [fit.yaml] {where}")
+    assert "Cannot reach a Ray cluster" in capsys.readouterr().err
     fit("alone", "--config fit.yaml --env.id catch/0 --seed_everything 1")
     assert_same_run("alone", "out/fit/catch-0/seed1")
     (scored,) = Path("out/testbed").glob("*/seed0")

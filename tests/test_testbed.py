@@ -50,7 +50,8 @@ def test_every_shipped_config_runs(net):
 def test_more_data_lowers_the_kl_and_the_saved_config_repeats_a_run():
     for ratio in (1, 100):
         cli(
-            f"testbed --config testbed/mlp {SMALL} --model.steps 200 --data_ratio {ratio} --out {ratio}"
+            f"testbed --config testbed/mlp {SMALL} --model.steps 200 "
+            f"--data_ratio {ratio} --out {ratio}"
         )
     cli("testbed --config 1/config.yaml --out again")
     assert summary("100")["kl_joint"] < summary("1")["kl_joint"] / 3

@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 from torch import nn
 
@@ -77,9 +78,8 @@ def _listed(value: Any) -> list[Any]:
 
 def _agent(model: dict[str, Any], seed: int) -> ENNDQN:
     torso = model["torso"] and blueprint.resolve(model["torso"], nn.Module)()
-    agent = ENNDQN(
-        **model | {"enn": blueprint.resolve(model["enn"], ENN), "torso": torso}, seed=seed
-    )
+    settings = {key: value for key, value in model.items() if key not in ("enn", "torso")}
+    agent = ENNDQN(blueprint.resolve(model["enn"], ENN), torso, seed=seed, **settings)
     agent.description["torso"] = model["torso"]
     return agent
 
@@ -87,7 +87,7 @@ def _agent(model: dict[str, Any], seed: int) -> ENNDQN:
 def fit(flags: list[str]) -> Run:
     """Train until a limit or a signal."""
     arguments = Arguments(flags)
-    ckpt_path, first_rank = arguments.config.ckpt_path, rank_zero_only.rank == 0
+    ckpt_path, first_rank = arguments.config.ckpt_path, getattr(rank_zero_only, "rank", 0) == 0
     folder = resume.own_folder(ckpt_path, arguments.named_folder)
     with ExitStack() as stack:
         if folder and first_rank:  # before reading, so that no other process writes in between
@@ -107,17 +107,29 @@ def fit(flags: list[str]) -> Run:
         stack.callback(run.signals.restore)
         try:
             run.trainer.fit(run.agent, ckpt_path=path, weights_only=True)
-        except UserError as error:
-            if not run.trainer.is_global_zero:
-                sys.exit(1)  # rank 0 says why
-            saved = folder.last.exists() and run.collector.tally.env_steps
-            raise UserError(f"{error}\n{_how_to_resume(folder)}" if saved else error) from error
-        except Exception:
-            # A signal to the whole group also kills a compiler, or a rank that is still starting.
-            if not run.collector.requested_stop:
-                raise
-            run.collector.signal = run.collector.requested_stop
+        except Exception as error:
+            _explain(error, run)
     return run
+
+
+def _explain(error: Exception, run: Run) -> None:
+    """Raise the error with what the user can do next, unless it is only a signal's echo."""
+    collector = run.collector
+    if collector.requested_stop and not collector.signal:
+        # A signal to the whole group also kills a compiler, or a rank that is still starting.
+        collector.signal = collector.requested_stop
+    elif not isinstance(error, UserError) or not collector.tally.env_steps:
+        raise error
+    elif run.trainer.is_global_zero:
+        raise UserError(f"{error}\n{_how_to_resume(run.folder)}") from error
+    else:  # Once training has begun, the ranks share their errors, and rank 0 reports them.
+        _exit(run, 1)
+
+
+def _exit(run: Run, status: int) -> None:
+    """Lightning's launcher would kill rank 0, perhaps in mid-report, if a child of it failed."""
+    cluster = getattr(run.trainer.strategy, "cluster_environment", None)
+    sys.exit(0 if isinstance(cluster, LightningEnvironment) and cluster.local_rank() else status)
 
 
 def _how_to_resume(folder: RunFolder) -> str:
@@ -143,7 +155,7 @@ def _closing_summary(run: Run) -> str:
     if tally.is_deep_sea:
         solved = tally.solved_episode
         lines.append(f"DeepSea solved at episode {solved:,}." if solved else "DeepSea not solved.")
-    lines.append(f"Results are in {run.folder.path}: episodes.csv, summary.json, tensorboard/.")
+    lines.append(f"Results are in {run.folder.path}, starting with summary.json and episodes.csv.")
     return "\n".join(lines if summary["finished"] else [*lines, _how_to_resume(run.folder)])
 
 
@@ -152,4 +164,4 @@ def main(arguments: list[str]) -> None:
     if run.trainer.is_global_zero:
         print(_closing_summary(run), flush=True)
     if run.collector.signal:
-        sys.exit(128 + run.collector.signal)
+        _exit(run, 128 + run.collector.signal)

@@ -102,9 +102,13 @@ class Replay:
             reward += np.where(goes_on, discount * steps.reward[last], 0)
             discount *= np.where(goes_on, steps.discount[last], 1)
             last = np.where(goes_on, steps.successor[last], last)
-        action, reward, discount = map(store.deliver, (steps.action[first], reward, discount))
         return Batch(
-            store.inputs(first), action, reward, discount, store.inputs(last), store.legal(last)
+            store.inputs(first),
+            store.deliver(steps.action[first]),
+            store.deliver(reward),
+            store.deliver(discount),
+            store.inputs(last),
+            store.legal(last),
         )
 
     def newest_inputs(self, limit: int) -> Inputs:

@@ -15,7 +15,6 @@ from enndqn.report.data import find_runs
 from enndqn.report.page import write_page
 from enndqn.report.section import Section
 
-STYLE = {"axes.spines.top": False, "axes.spines.right": False}
 FIGURES = {
     "figure1": "neural bandit runs",
     "figure2": "Testbed runs",
@@ -41,7 +40,10 @@ def report(root: Path) -> Path:
     shutil.rmtree(folder / "bsuite", ignore_errors=True)
     if unfinished := int((~runs.finished).sum()):
         notices.append(f"{unfinished} of the {len(runs)} runs are unfinished.")
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+    with (
+        matplotlib.rc_context({"axes.spines.top": False, "axes.spines.right": False}),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", RuntimeWarning)  # the spread of a single seed
         sections = sorted(filter(None, _figures(runs, folder)), key=_place)
         drawn = {section.name.partition("_")[0] for section in sections}

@@ -1,9 +1,11 @@
 """Workers on a Ray cluster."""
 
+import logging
+import socket
 from collections.abc import Generator
 
 from enndqn.errors import UserError
-from enndqn.sweep.job import ONE_THREAD, run_job
+from enndqn.sweep.job import run_job
 from enndqn.sweep.plan import Job
 
 
@@ -16,8 +18,11 @@ def run_on_ray(
     except ImportError as error:
         raise UserError("--ray_address needs the ray extra: pip install '.[ray]'.") from error
     try:
-        ray.init(address, logging_level="error", runtime_env={"env_vars": ONE_THREAD})
-    except (ConnectionError, ValueError) as error:
+        host, _, port = address.rpartition("/")[2].rpartition(":")
+        if host:  # Ray itself would keep trying for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, logging_level=logging.ERROR)
+    except (OSError, ValueError) as error:
         raise UserError(f"Cannot reach a Ray cluster at {address}: {error}") from error
     task, waiting = ray.remote(num_cpus=1)(run_job), jobs[::-1]
     running: dict[ray.ObjectRef, Job] = {}

@@ -17,10 +17,12 @@ from tempfile import TemporaryDirectory
 
 import torch
 from filelock import FileLock
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from enndqn.errors import UserError
 from enndqn.folders import cache_folder
 
 log = logging.getLogger(__name__)
@@ -54,8 +56,7 @@ def compile_for_cpu(
         [(tensor.shape, tensor.dtype) for tensor in example],
         _source_digest(),
         torch.__version__,
-        platform.machine(),
-        torch.backends.cpu.get_cpu_capability(),
+        get_host_cpu_name(),  # the library uses this model's instructions, and homes are shared
     )
     library = (
         cache_folder() / "graphs" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.so"
@@ -90,9 +91,15 @@ def _build(graph: GraphModule, example: list[Tensor], library: Path) -> None:
     with TemporaryDirectory(dir=library.parent) as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         built = Path(scratch, library.name)
-        aot_compile(
-            graph, tuple(example), options=_OPTIONS | {"aot_inductor.output_path": str(built)}
-        )
+        options = _OPTIONS | {"aot_inductor.output_path": str(built)}
+        try:
+            aot_compile(graph, tuple(example), options=options)
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0][:200]
+            raise UserError(
+                f"Compiling the update failed ({cause}). It needs a working C++ compiler and "
+                "Python's headers. Or add --model.compile false."
+            ) from error
         built.replace(library)
 
 
