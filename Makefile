@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e
+# pip would byte-compile on one core. A few packages ship files that do not compile, harmlessly.
+BYTE_COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 
 .PHONY: run test test-all lint benchmark
 
@@ -28,9 +31,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	$(INSTALL) .
+	$(BYTE_COMPILE)
 	touch $@
 
 .venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
+	$(INSTALL) '.[$*]'
+	$(BYTE_COMPILE)
 	touch $@

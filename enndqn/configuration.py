@@ -51,7 +51,7 @@ def read_config(name: str) -> dict[str, Any]:
         path = shipped[key]
     try:
         # Unlike PyYAML's own, this loader reads 1e-3 as a number.
-        config = get_loader("yaml")(path.read_text(encoding="utf-8-sig")) or {}
+        config = get_loader("yaml")(path.read_text(encoding="utf-8-sig"))
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{path} is not valid YAML in UTF-8: {error}") from error
     if not isinstance(config, dict):
@@ -159,4 +159,4 @@ def _shorten(message: str) -> str:
         r"<class '|'>|typing\.",
     ):
         message = re.sub(noise, "", message)
-    return f"{'.'.join(keys)}: {message}"
+    return f"{'.'.join(dict.fromkeys(keys))}: {message}"

@@ -85,6 +85,7 @@ def test_a_mistake_gets_a_short_message(line, expected, refusal):
         (b"model:\n  discont: 0.5\n", "Did you mean model.discount?"),
         (b"model: [1\n", "not valid YAML"),
         (b"- 1\n", "must hold settings"),
+        (b"", "must hold settings"),
         ("seed_everything: 1".encode("utf-16"), "UTF-8"),
         (b"model:\n  discount: 0,9\n", "model.discount"),
         (b"env: !!python/object/apply:os.mkdir [made]\n", "not valid YAML"),

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import matplotlib
+import matplotlib.style
 import pandas as pd
 
 from enndqn.envs.bsuite_rules import DEEP_SEAS
@@ -40,8 +40,9 @@ def report(root: Path) -> Path:
     shutil.rmtree(folder / "bsuite", ignore_errors=True)
     if unfinished := int((~runs.finished).sum()):
         notices.append(f"{unfinished} of the {len(runs)} runs are unfinished.")
+    # Importing bsuite's scorers sets a style of its own, in which hollow markers vanish.
     with (
-        matplotlib.rc_context({"axes.spines.top": False, "axes.spines.right": False}),
+        matplotlib.style.context("default"),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", RuntimeWarning)  # the spread of a single seed
