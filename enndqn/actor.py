@@ -1,6 +1,7 @@
 """Lines 4 and 8 of Algorithm 1: an index for each episode, and greedy actions under it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,19 @@ from enndqn.networks import ENN
 
 
 class Actor:
-    """Chooses actions for several copies of an environment, each under its own index."""
+    """Chooses actions for several copies of an environment, each under its own index.
 
-    def __init__(self, enn: ENN, actions: int, copies: int, seed: int) -> None:
-        self._sample_index, self._actions = enn.sample_index, actions
+    With several indices for each copy, an action's value is its best under any of them.
+    """
+
+    def __init__(self, enn: ENN, actions: int, copies: int, seed: int, indices: int = 1) -> None:
+        self._sample_index, self._actions = partial(enn.sample_index, indices), actions
         self.generator = torch.Generator().manual_seed(seed)
         self.rng = np.random.default_rng(seed)
-        self.indices = self._sample_index(copies, self.generator)  # [copies, ...]
+        self.indices = torch.stack([self._sample_index(self.generator) for _ in range(copies)])
 
     def begin_episode(self, copy: int) -> None:
-        self.indices[copy] = self._sample_index(1, self.generator)[0]
+        self.indices[copy] = self._sample_index(self.generator)
 
     def act(
         self,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from enndqn import checkpoints, ranks
+from enndqn import checkpoints, configuration, ranks
 from enndqn.actor import Actor
 from enndqn.batch import Batch
 from enndqn.envs.spaces import Observation, Spaces
@@ -21,6 +21,7 @@ from enndqn.networks.priors import calibrate_priors, priors_of
 from enndqn.objectives import CrossEntropy, objective_for
 from enndqn.policy import Policy
 from enndqn.replay.ring import Replay, Stream
+from enndqn.scaling import ObservationScale, RewardScale
 from enndqn.seeds import derive
 from enndqn.settings import Settings
 from enndqn.trainer_options import Clipping, check_trainer
@@ -61,10 +62,17 @@ class ENNDQN(LeanModule):
             if torso is None:
                 raise UserError("model.freeze_torso needs a model.torso to freeze.")
             torso.requires_grad_(False)
+        self.reward_scale = RewardScale()
         self._parts = (enn, torso)  # in a tuple, so that the torso is a submodule only once
         self._clipping = Clipping()
         self._cpu_mode = CpuMode(self.settings.threads)
         self._saved: dict[str, Any] | None = None
+
+    @classmethod
+    def recommended(cls, **settings: Any) -> "ENNDQN":
+        """The agent of the `recommended` config. Settings given here replace its own."""
+        model = configuration.recommended()["model"]
+        return cls(**model | {"enn": blueprint.resolve(model["enn"], ENN)} | settings)
 
     def connect(self, spaces: Spaces, copies: int, temperature: float | None) -> None:
         """Build the network, the replay and the actor for an environment."""
@@ -84,10 +92,14 @@ class ENNDQN(LeanModule):
         pixels, device = spaces.size - spaces.vector_size, self.trainer.strategy.root_device
         replay_seed = derive(settings.seed, "replay", rank)
         self.replay = Replay(settings, self._inputs - pixels, pixels, copies, device, replay_seed)
-        self.actor = Actor(self.enn, spaces.actions, copies, derive(settings.seed, "actor", rank))
+        self.scale = ObservationScale(self._inputs - pixels)
+        actor_seed = derive(settings.seed, "actor", rank)
+        self.actor = Actor(self.enn, spaces.actions, copies, actor_seed, settings.acting_indices)
 
     def act(self, observations: Sequence[Observation]) -> list[int]:
         epsilon = self.settings.chance_of_random_action(self.steps)
+        if self.scale.active:
+            observations = [self.scale.of(each) for each in observations]
         try:
             return self.actor.act(observations, self.learner.path.values, epsilon)
         except UserError as error:
@@ -113,6 +125,8 @@ class ENNDQN(LeanModule):
             if reward not in (0, 1):
                 raise UserError(f"model.loss cross_entropy needs rewards of 0 or 1, not {reward}.")
             reached = None
+        if self.settings.normalise_rewards:
+            self.reward_scale.observe(self.replay.clipped(reward))
         self.replay.add(copy, self.as_stored(observation, action), action, reward, reached)
 
     def end_episode(self, copy: int) -> None:
@@ -120,10 +134,15 @@ class ENNDQN(LeanModule):
         self.actor.begin_episode(copy)
 
     def count_steps(self, steps: int) -> None:
-        """The prior is calibrated as the random steps end (section 6.2)."""
+        """The scale and the prior are calibrated as the random steps end (section 6.2)."""
         settings, before = self.settings, self.steps
         self.steps += steps
-        if settings.calibrate_prior and before < settings.random_steps <= self.steps:
+        if not before < settings.random_steps <= self.steps:
+            return
+        # A user's torso may have been trained on observations as they are.
+        if settings.normalise_observations and self.description["torso"] is None:
+            self.scale.fit(self.replay.newest_inputs(1000))
+        if settings.calibrate_prior:
             calibrate_priors(self.enn, *self._probe(observations=1000, indices=1000), ranks.average)
 
     @torch.no_grad()
@@ -134,17 +153,19 @@ class ENNDQN(LeanModule):
     def _probe(self, observations: int, indices: int) -> tuple[Any, Tensor]:
         """Recent inputs, and indices from a generator of their own."""
         generator = torch.Generator().manual_seed(derive(self.settings.seed, "probe"))
-        x = self.learner.weights.readable(self.replay.newest_inputs(observations))
+        x = self.learner.weights.readable(self.scale(self.replay.newest_inputs(observations)))
         return x, self.enn.sample_index(indices, generator).to(self.device)
 
     def policy(self) -> Policy:
         """A copy of the network as it is now, which acts without a Trainer."""
-        return Policy(copying.deepcopy(self.enn).cpu(), self.description)
+        enn, scale = copying.deepcopy((self.enn, self.scale))
+        enn.load_state_dict(self.learner.policy_weights(), strict=False)
+        return Policy(enn.cpu(), scale.cpu(), self.reward_scale.unit, self.description)
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         settings, world = self.settings, self.trainer.world_size
         l2 = settings.l2 * self._temperature / (self.steps * world if settings.anneal_l2 else 1)
-        loss = self.learner.update(batch, l2)
+        loss = self.learner.update(self._scaled(batch, world), l2)
         if world > 1:  # so that all ranks fail together
             loss = ranks.average(torch.tensor(loss, device=self.device)).item()
         if not math.isfinite(loss):
@@ -153,6 +174,15 @@ class ENNDQN(LeanModule):
         # Lightning counts calls of its own optimiser wrapper, which a fused step never makes.
         self._optimizer_steps.increment_ready()
         self._optimizer_steps.increment_completed()
+
+    def _scaled(self, batch: Batch, world: int) -> Batch:
+        if self.scale.active:
+            x, next_x = self.scale(torch.stack([batch.x, batch.next_x]))  # type: ignore[list-item]
+            batch = batch._replace(x=x, next_x=next_x)
+        if world > 1 and self.settings.normalise_rewards:
+            self.reward_scale.pool(self.device)
+        unit = self.reward_scale.unit
+        return batch if unit == 1 else batch._replace(reward=batch.reward / unit)
 
     def train_dataloader(self) -> Stream:
         return Stream(self.replay)
@@ -206,6 +236,7 @@ class ENNDQN(LeanModule):
             "replay": checkpoints.pack(self.replay.state_dict()),
             "actor": self.actor.state_dict(),
             "generator": self.learner.generator.get_state(),
+            "reward_scale": dict(vars(self.reward_scale)),
         }
         checkpoint["format_version"] = checkpoints.FORMAT
         checkpoint["enndqn"] = {
@@ -213,6 +244,7 @@ class ENNDQN(LeanModule):
             "steps": self.steps,
             "device": self.device.type,
             "learner": self.learner.state_dict(),
+            "policy": {"weights": self.learner.policy_weights(), "unit": self.reward_scale.unit},
             "ranks": ranks.gather_to_first(own),
         }
 
@@ -231,6 +263,7 @@ class ENNDQN(LeanModule):
         rank, before, now = self.global_rank, len(saved["ranks"]), self.trainer.world_size
         own = saved["ranks"][rank % before]
         replay = checkpoints.unpack(own["replay"])
+        vars(self.reward_scale).update(own["reward_scale"])
         if rank < before:
             self.actor.load_state_dict(own["actor"])
             self.learner.generator.set_state(own["generator"])

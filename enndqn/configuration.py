@@ -59,6 +59,11 @@ def read_config(name: str) -> dict[str, Any]:
     return config
 
 
+def recommended() -> dict[str, Any]:
+    """The shipped config, whatever files the working folder has."""
+    return read_config(str(shipped_configs()["recommended"]))
+
+
 def as_flags(config: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in config.items():
         if not prefix and str(key).lower() in SECTIONS and isinstance(value, dict | None):
@@ -152,6 +157,9 @@ def _shorten(message: str) -> str:
     if name := re.search(r"Expected a dot import path string: (\w+)", message):
         hint = suggest(name[1], NETWORKS) if keys[0].endswith("enn") else ""
         return f"{keys[0]}: {name[1]} is not a class path such as my_module.MyClass.{hint}"
+    if union := re.search(r"Subtypes: \[([\w<>', ]+)\].*Given value: (.*)", message, re.S):
+        kinds = re.findall(r"'(\w+)'", union[1].replace("NoneType", "null"))
+        return f"{keys[0]}: Expected {' or '.join(kinds)}. Got value: {union[2]}"
     for noise in (
         r'Parser key "[^"]+":\s*',
         r"Type collections.abc.Callable.*? expects a function or a callable class: ",
@@ -159,4 +167,5 @@ def _shorten(message: str) -> str:
         r"<class '|'>|typing\.",
     ):
         message = re.sub(noise, "", message)
+    message = message.replace("a int", "an integer")
     return f"{'.'.join(dict.fromkeys(keys))}: {message}"

@@ -14,6 +14,7 @@ from enndqn.errors import UserError, require_between
 from enndqn.networks import ENN, blueprint
 from enndqn.objectives import objective_for
 from enndqn.replay.observations import to_inputs
+from enndqn.scaling import ObservationScale
 
 MEAN_OVER = 100  # indices behind the greedy policy's mean
 
@@ -27,10 +28,16 @@ class Policy(nn.Module):
     indices: Tensor
 
     def __init__(
-        self, enn: ENN, description: dict[str, Any], indices: Tensor | None = None
+        self,
+        enn: ENN,
+        scale: ObservationScale,
+        unit: float,
+        description: dict[str, Any],
+        indices: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.enn = enn.eval().requires_grad_(False)
+        self.scale, self._unit = scale, unit  # of the network's inputs and of its outputs
         self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
         self._description = description
         self._spaces = Spaces.from_data(description["spaces"])
@@ -49,31 +56,33 @@ class Policy(nn.Module):
 
     def sample(self, seed: int | None = None) -> "Policy":
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
-        policy = Policy(self.enn, self._description, self._draw(1, seed).to(self.indices.device))
+        index = self._draw(1, seed).to(self.indices.device)
+        policy = Policy(self.enn, self.scale, self._unit, self._description, index)
         policy.environment = self.environment
         return policy
 
     def q_values(self, observation: Any, num_samples: int = 100, seed: int = 0) -> np.ndarray:
         """The action values under `num_samples` new indices: [samples, actions]."""
         require_between("num_samples", num_samples, 1)
-        return self._values(observation, self._draw(num_samples, seed))[0]
+        return self._values(observation, self._draw(num_samples, seed))[0] * self._unit
 
     def forward(self, observations: Any, action_mask: Tensor | None = None) -> Tensor:
         """`act` for a batch, in tensors only, so that `torch.export` can trace it: [batch]."""
         fields = self._spaces.vector_fields + self._spaces.image_fields
         x = torch.cat([_flatten(field, field.of(observations)) for field in fields], dim=1)
-        q = self._objective.values(self.enn, x, self.indices).mean(0)
+        q = self._objective.values(self.enn, self.scale(x), self.indices).mean(0)
         if action_mask is not None:
             q = q.masked_fill(action_mask == 0, -torch.inf)
         return q.argmax(-1) + self._spaces.first_action
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `enndqn.load`, with no replay or optimiser in it."""
+        own = {"weights": {}, "unit": self._unit, "indices": self.indices}
         checkpoint = {
             "format_version": checkpoints.FORMAT,
-            "enndqn": {"description": self._description, "indices": self.indices},
+            "enndqn": {"description": self._description, "policy": own},
             "state_dict": {
-                f"enn.{name}": each.clone() for name, each in self.enn.state_dict().items()
+                name: each.clone() for name, each in self.state_dict().items() if name != "indices"
             },
             "environment": self.environment,
         }
@@ -90,7 +99,8 @@ class Policy(nn.Module):
         vector, pixels, legal = self._spaces.encode(observation, action_mask)
         device = self.indices.device
         x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
-        return self._objective.values(self.enn, x, z.to(device))[:, 0].cpu().numpy(), legal
+        values = self._objective.values(self.enn, self.scale(x), z.to(device))
+        return values[:, 0].cpu().numpy(), legal
 
 
 def _flatten(field: Field, batch: Tensor) -> Tensor:
@@ -128,7 +138,10 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     shape = objective_for(description["loss"], spaces).shape(spaces)
     factory = blueprint.resolve(description["enn"], ENN)
     enn = blueprint.build(factory, torso, spaces, shape, torch.Generator())
-    nn.ModuleDict({"enn": enn}).load_state_dict(checkpoint["state_dict"])
-    policy = Policy(enn, description, checkpoint["enndqn"].get("indices"))
+    scale = ObservationScale(len(checkpoint["state_dict"]["scale.mean"]))
+    nn.ModuleDict({"enn": enn, "scale": scale}).load_state_dict(checkpoint["state_dict"])
+    own = checkpoint["enndqn"]["policy"]
+    enn.load_state_dict(own["weights"], strict=False)
+    policy = Policy(enn, scale, own["unit"], description, own.get("indices"))
     policy.environment = checkpoint.get("environment")
     return policy

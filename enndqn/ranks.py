@@ -18,6 +18,13 @@ def average(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def maximum(tensor: Tensor) -> Tensor:
+    """The greatest over ranks, in place."""
+    if world_size() > 1:
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+    return tensor
+
+
 def gather(value: Any) -> list[Any]:
     """Every rank's value, on every rank."""
     values = [value] * world_size()

@@ -17,12 +17,14 @@ COMMANDS = {
     "fit": """\
 Train an agent, or continue a run.
 
+  python -m enndqn fit --env.id CartPole-v1 --trainer.max_steps 50000
   python -m enndqn fit --config bsuite/epinet --env.id deep_sea/5 --env.max_episodes 1000
   python -m enndqn fit --ckpt_path runs/a/checkpoints/last.ckpt --env.max_episodes 2000
 
 The run
-  --config NAME|FILE          a YAML file, bsuite/NET or neural_bandit/NET, where NET is mlp,
-                              ensemble, dropout, hypermodel, ensemble_plus or epinet
+  --config NAME|FILE          a YAML file, recommended (the default), bsuite/NET or
+                              neural_bandit/NET, where NET is mlp, ensemble, dropout,
+                              hypermodel, ensemble_plus or epinet
   --seed_everything N         seeds all of it (default 0)
   --trainer.default_root_dir  the run folder (default: a new one under runs/)
   --trainer.max_steps N       stop after N updates in all
@@ -36,7 +38,8 @@ The environment
   --env.num_envs N            copies stepped side by side
 
 The agent
-  --model.enn NET|CLASS_PATH  the network; set its arguments as in --model.enn.prior_scale 3
+  --model.enn NET|CLASS_PATH  another network, with the paper's settings around it
+  --model.enn.prior_scale X   the network's arguments; this one sets how much it explores
   --model.learning_rate X     also --model.discount, --model.batch_size, --model.replay_size
   --model.compile false       run plain PyTorch instead of the tuned update
 

@@ -136,3 +136,12 @@ def test_a_replay_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(UserError, match=r"40,280\.0 GB.*model.replay_size below"):
         replay.observations.reserve(seen(*[1] * 1000))
     assert not replay.observations.tables
+
+
+def test_recency_gives_the_newest_eighth_half_of_a_batch():
+    replay = make(replay_size=800, recency=3, batch_size=4000)
+    for step in range(1000):
+        replay.add(0, seen(step), 0, 0, None)
+    drawn = replay.sample().x[:, 0]
+    assert (drawn >= 900).float().mean() == pytest.approx((1 / 8) ** (1 / 3), abs=0.03)
+    assert 199 <= drawn.min() < 220

@@ -99,7 +99,7 @@ def test_the_kernel_acts_on_the_networks_values(factory):
     plain, tuned = learner(factory, compile=False), learner(factory)
     vectors = [np.zeros(INPUTS), np.eye(INPUTS)[4], np.linspace(-1, 1, INPUTS)]
     observations = [Observation(each.astype("f"), np.zeros(0, "B"), None) for each in vectors]
-    z = plain.enn.sample_index(3)
+    z = plain.enn.sample_index(6).unflatten(0, (3, 2))
     np.testing.assert_allclose(
         *(each.path.values(observations, z) for each in (plain, tuned)), atol=1e-5
     )
@@ -182,3 +182,19 @@ def test_flops_of_an_mlp_are_its_products():
     first, rest = INPUTS * 50, 50 * 50 + 50 * 3
     # Two forward passes, and a backward one that needs no gradient for the input.
     assert count_flops(learner(MLP, compile=False)) == 2 * SIZE * (3 * first + 4 * rest)
+
+
+def test_the_average_moves_towards_the_weights_by_the_share_of_its_span():
+    trained = learner(Epinet, average_over=80, compile=False)
+    trained.updates = 999
+    trained.average.fill_(4.0)
+    trained.update(batch(0), 0)  # stands for 20 updates of the 80
+    torch.testing.assert_close(trained.average, 3 + trained.weights.online.detach() / 4)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_with_several_indices_an_action_has_its_best_value(compile):
+    acting, x = learner(Epinet, compile=compile), torch.linspace(-1, 1, INPUTS)
+    z = torch.tensor([[1.0, 0.5], [-1.0, -0.5], [0.0, 2.0]])
+    values = acting.path.values([Observation(x.numpy(), np.zeros(0, "B"), None)], z[None])
+    np.testing.assert_allclose(values, acting.enn(x[None], z).detach().amax(0), atol=1e-5)

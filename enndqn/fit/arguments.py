@@ -64,7 +64,10 @@ class Arguments(LightningCLI):
         parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = configuration.parse(parser, ["--model.enn=epinet", *self.flags])
+        # Whoever names a network gets the paper's agent around it, and anyone else our best.
+        named = any(flag.lower().startswith("--model.enn=") for flag in self.flags)
+        start = [] if named else configuration.as_flags(configuration.recommended())
+        self.config = configuration.parse(parser, [*start, *self.flags])
         self._check_trainer_options(self.config.trainer, parser.get_defaults().trainer)
 
     def instantiate_classes(self) -> None:

@@ -150,7 +150,7 @@ def _closing_summary(run: Run) -> str:
         regret = "" if tally.total_regret is None else f" Total regret: {tally.total_regret:,.1f}."
         count = len(tally.recent_returns)
         lines.append(
-            f"Mean return of the last {count} episodes: {tally.recent_return:.4g}.{regret}"
+            f"Mean return of the last {count} episode(s): {tally.recent_return:.4g}.{regret}"
         )
     if tally.is_deep_sea:
         solved = tally.solved_episode

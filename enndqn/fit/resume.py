@@ -16,6 +16,7 @@ FIXED = [
     *(f"env.{key}" for key in ("id", "kwargs", "wrappers", "num_envs")),
     *(f"model.{key}" for key in ("enn", "torso", "freeze_torso", "loss")),
     *(f"model.{key}" for key in ("random_steps", "calibrate_prior")),
+    *(f"model.{key}" for key in ("normalise_rewards", "normalise_observations", "acting_indices")),
 ]
 
 

@@ -27,6 +27,11 @@ def describe(factory: Factory) -> Blueprint:
         raise UserError(f"enn must be an ENN class or a functools.partial of one, not {factory!r}.")
     settings = list(inspect.signature(cls).parameters.values())[3:]
     defaults = {each.name: each.default for each in settings if each.default is not each.empty}
+    for name, value in given.items():
+        if value is None and defaults.get(name) is not None and _is_shipped(cls):
+            raise UserError(
+                f"model.enn.{name} needs a value, such as {json.dumps(defaults[name])}."
+            )
     try:
         init_args = json.loads(json.dumps(defaults | given))
     except TypeError as error:
@@ -36,8 +41,11 @@ def describe(factory: Factory) -> Blueprint:
 
 def class_path(cls: type) -> str:
     """The public name of a shipped network, which outlives the file that defines it."""
-    shipped = getattr(networks, cls.__name__, None) is cls
-    return f"{networks.__name__ if shipped else cls.__module__}.{cls.__qualname__}"
+    return f"{networks.__name__ if _is_shipped(cls) else cls.__module__}.{cls.__qualname__}"
+
+
+def _is_shipped(cls: type) -> bool:
+    return getattr(networks, cls.__name__, None) is cls
 
 
 def resolve(blueprint: Blueprint, base: type[nn.Module]) -> partial[Any]:

@@ -62,9 +62,10 @@ class Epinet(AdditiveENN):
     Args:
         hidden: Widths of the base network's hidden layers.
         epinet_hidden: Widths of the epinet's hidden layers.
-        index_dim: Dimensions of the standard normal index.
+        index_dim: Dimensions of the index, which is standard normal.
         prior_hidden: Widths of the prior's hidden layers. With none, the prior is linear.
         prior_scale: Size of the prior function.
+        sphere: Draw indices in opposite pairs, from the sphere of radius √index_dim.
     """
 
     def __init__(
@@ -77,19 +78,25 @@ class Epinet(AdditiveENN):
         index_dim: int = 2,
         prior_hidden: Sequence[int] = (),
         prior_scale: float = 1.0,
+        sphere: bool = False,
     ) -> None:
         super().__init__()
         require_between("index_dim", index_dim, 1)
         require_between("The number of layers in hidden", len(hidden), 1)
         require_between("The number of layers in epinet_hidden", len(epinet_hidden), 1)
-        self.index_dim = index_dim
+        self.index_dim, self.sphere = index_dim, sphere
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.head = Head(inputs, hidden[-1], epinet_hidden, outputs, generator, index_dim)
         particles = Perceptron(inputs, prior_hidden, outputs, generator, (index_dim,))
         self.prior = Prior(Mixture(particles), prior_scale, temperature_power=1.0)
 
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
-        return torch.randn(n, self.index_dim, generator=generator)
+        if not self.sphere:
+            return torch.randn(n, self.index_dim, generator=generator)
+        # In a pair's loss, errors in the mean and in the slope along z do not mix.
+        z = torch.randn((n + 1) // 2, self.index_dim, generator=generator)
+        z *= self.index_dim**0.5 / torch.linalg.vector_norm(z, dim=1, keepdim=True)
+        return torch.cat([z, -z])[:n]
 
     def trained(self, x: Inputs, z: Tensor) -> Tensor:
         base, features = self.base.with_features(x)

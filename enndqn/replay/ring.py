@@ -1,4 +1,4 @@
-"""A ring of transitions, sampled uniformly with replacement."""
+"""A ring of transitions, sampled with replacement."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -74,8 +74,11 @@ class Replay:
             successor = self._waiting[copy] = self._append(reached)
         steps = self._steps
         steps.action[row], steps.raw_reward[row], steps.successor[row] = action, reward, successor
-        steps.reward[row] = min(max(reward, -self._limit), self._limit)
+        steps.reward[row] = self.clipped(reward)
         steps.discount[row] = 0.0 if reached is None else self.settings.discount
+
+    def clipped(self, reward: float) -> float:
+        return min(max(reward, -self._limit), self._limit)
 
     def end_episode(self, copy: int) -> None:
         self._waiting.pop(copy, None)
@@ -87,13 +90,20 @@ class Replay:
         self._used, self._cursor = max(self._used, row + 1), (row + 1) % self.rows
         return row
 
+    def _draw(self, count: int) -> np.ndarray:
+        """Rows. The newest share s of them gets the share s^(1 / recency) of the draws."""
+        if self.settings.recency == 1:
+            return self.rng.integers(self._used, size=count)
+        ages = self._used * self.rng.random(count) ** self.settings.recency
+        return (self._cursor - 1 - ages.astype(np.int64)) % self.rows
+
     def sample(self) -> Batch:
         steps, store = self._steps, self.observations
-        first = self.rng.integers(self._used, size=self.settings.batch_size)
+        first = self._draw(self.settings.batch_size)
         last = steps.successor[first]
         while last[last.argmin()] == NO_SUCCESSOR:
             again = (last == NO_SUCCESSOR).nonzero()[0]
-            first[again] = self.rng.integers(self._used, size=len(again))
+            first[again] = self._draw(len(again))
             last = steps.successor[first]
         reward, discount = steps.reward[first], steps.discount[first]
         for _ in range(self.settings.n_steps - 1):

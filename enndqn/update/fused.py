@@ -93,15 +93,9 @@ class FusedPath(PlainPath):
         return loss
 
     def values(self, observations: Sequence[Observation], z: Tensor) -> np.ndarray:
-        indices = z.numpy()
-        return np.array(
-            [
-                kernel.q_values(
-                    self._online, self._sizes, self._prior, each.vector, indices[i : i + 1]
-                )
-                for i, each in enumerate(observations)
-            ]
-        )
+        pairs = zip(observations, z.numpy(), strict=True)
+        net = (self._online, self._sizes, self._prior)
+        return np.array([kernel.q_values(*net, each.vector, own) for each, own in pairs])
 
 
 @cache

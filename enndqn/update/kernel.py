@@ -344,10 +344,15 @@ def adam_step(
 
 @jit
 def q_values(online: Array, sizes: Array, prior: tuple[Array, Array], x: Array, z: Array) -> Array:
-    """One dense observation under one index [1, index_dim]: [actions]."""
+    """One dense observation's best values under the indices: [actions]."""
     columns, values, found = np.zeros((len(x), 1), np.int64), np.zeros((len(x), 1), float32), 0
     for i in range(len(x)):
         if x[i]:
             columns[found, 0], values[found, 0] = i, x[i]
             found += 1
-    return _forward(_unpack(online, sizes), prior, columns[:found], values[:found], z)[0].ravel()
+    q = _forward(_unpack(online, sizes), prior, columns[:found], values[:found], z)[0]
+    best = q[0].ravel()
+    for k in range(1, len(z)):
+        for a in range(len(best)):
+            best[a] = max(best[a], q[k, a, 0])
+    return best

@@ -20,6 +20,8 @@ from enndqn.update.weights import Weights
 
 log = logging.getLogger(__name__)
 
+AVERAGING_PERIOD = 20  # updates; averaging after each would cost as much as Adam's step
+
 
 class Learner:
     """Trains a network that is already on its device.
@@ -45,6 +47,7 @@ class Learner:
         self.optimizer = make_adam(self.weights.online, settings.learning_rate)
         self.generator = torch.Generator().manual_seed(seed)
         self.updates = 0
+        self.average = self.weights.target.clone() if settings.average_over else None
         self._identity, self._adjust = identity, adjust
 
     @cached_property
@@ -81,12 +84,22 @@ class Learner:
                 weights.target.copy_(weights.online.detach())
             else:
                 weights.target.lerp_(weights.online.detach(), settings.target_rate)
+        if self.average is not None and self.updates % AVERAGING_PERIOD == 0:
+            span = min(settings.average_over, self.updates / 5)  # so that the start is forgotten
+            self.average.lerp_(weights.online.detach(), min(AVERAGING_PERIOD / span, 1.0))
         return loss
+
+    def policy_weights(self) -> dict[str, Tensor]:
+        """The parameters, by name, in which the policy differs from the online network."""
+        return {} if self.average is None else self.weights.split(self.average)
 
     def state_dict(self) -> dict[str, Any]:
         """What the network's and the optimiser's own states leave out."""
-        return {"updates": self.updates, "target": self.weights.target}
+        state = {"updates": self.updates, "target": self.weights.target}
+        return state if self.average is None else state | {"average": self.average}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         self.weights.target.copy_(state["target"])
+        if self.average is not None:
+            self.average.copy_(state.get("average", self.weights.online.detach()))

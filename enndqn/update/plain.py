@@ -52,11 +52,14 @@ class PlainPath:
 
     @torch.no_grad()
     def values(self, observations: Sequence[Observation], z: Tensor) -> np.ndarray:
-        """The i-th observation's action values under the i-th index: [observations, actions]."""
+        """Each observation's best values under its own indices: [observations, actions].
+
+        z is [observations, indices, ...].
+        """
         vectors, pixels, _ = zip(*observations, strict=True)
         # Copied into torch's memory, because a product's rounding can depend on its alignment.
         x = to_inputs(
             *(torch.tensor(np.array(each), device=self.device) for each in (vectors, pixels))
         )
-        values = self.objective.values(self.weights.enn, x, z.to(self.device))
-        return values.diagonal().T.float().cpu().numpy()
+        values = self.objective.values(self.weights.enn, x, z.flatten(0, 1).to(self.device))
+        return values.unflatten(0, z.shape[:2]).amax(1).diagonal().T.float().cpu().numpy()

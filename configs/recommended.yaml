@@ -1,0 +1,16 @@
+# One agent for every environment. docs/recommended.md says what each line is for.
+model:
+  enn:
+    class_path: enndqn.networks.Epinet
+    init_args:
+      index_dim: 4
+      sphere: true
+      prior_scale: 0.5
+  num_indices: 8
+  acting_indices: 2
+  normalise_rewards: true
+  normalise_observations: true
+  replay_size: 200_000
+  recency: 3
+  target_period: 20
+  average_over: 2000

@@ -1,0 +1,83 @@
+"""Brings observations and rewards to the size that the network and its prior are made for."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from enndqn import ranks
+from enndqn.envs.spaces import Observation
+from enndqn.sparse import Inputs
+
+SPREAD = 3.0  # larger inputs let a small network learn sharp changes in value sooner
+
+
+class ObservationScale(nn.Module):
+    """Standardises the first `width` inputs, once `fit` has seen some.
+
+    The map is then fixed, so that the prior stays a fixed function of the observation.
+    """
+
+    mean: Tensor
+    gain: Tensor  # 0 for an input that passes as it is
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("gain", torch.zeros(width))
+        self.active = False
+        self.register_load_state_dict_post_hook(ObservationScale._refresh)
+
+    def fit(self, x: Inputs) -> None:
+        """Leaves alone flags, constants, and inputs that are sparse on any rank."""
+        dense = isinstance(x, Tensor)
+        if not all(ranks.gather(dense)):
+            return
+        assert isinstance(x, Tensor)
+        x = x[:, : len(self.mean)].double()
+        mean = ranks.average(x.mean(0))
+        deviation = ranks.average((x - mean).square().mean(0)).sqrt()
+        not_flags = ranks.average((x * (x.abs() - 1)).abs().mean(0)) > 0  # beyond −1, 0 and 1
+        varies = deviation > 1e-6 * mean.abs()
+        self.mean.copy_(mean)
+        self.gain.copy_(torch.where(not_flags & varies, 1 / deviation, 0))
+        self._refresh()
+
+    def _refresh(self, *_: object) -> None:
+        self.active = bool(self.gain.any())
+
+    def forward(self, x: Inputs) -> Inputs:
+        """[..., inputs]. The logarithm tames states far from those that random actions reach."""
+        if not self.active:
+            return x
+        assert isinstance(x, Tensor)
+        width = len(self.mean)
+        if x.shape[-1] > width:
+            return torch.cat([self(x[..., :width]), x[..., width:]], dim=-1)
+        standard = (x - self.mean) * self.gain
+        return torch.where(self.gain > 0, SPREAD * standard.abs().log1p().copysign(standard), x)
+
+    def of(self, observation: Observation) -> Observation:
+        vector = self(torch.from_numpy(observation.vector).to(self.mean.device))
+        return observation._replace(vector=vector.cpu().numpy())
+
+
+class RewardScale:
+    """The unit in which the network learns values: the size of the largest reward so far."""
+
+    def __init__(self) -> None:
+        self.best, self.largest = -math.inf, 0.0
+
+    def observe(self, reward: float) -> None:
+        self.best, self.largest = max(self.best, reward), max(self.largest, abs(reward))
+
+    def pool(self, device: torch.device) -> None:
+        """Take in what the other ranks have seen."""
+        extremes = torch.tensor([self.best, self.largest], dtype=torch.float64, device=device)
+        self.best, self.largest = ranks.maximum(extremes).tolist()
+
+    @property
+    def unit(self) -> float:
+        # Where doing nothing is best so far, the other rewards are costs on the way to a goal not
+        # yet found. Scaled up, they would outweigh the prior's hope of it.
+        return self.largest if self.best and self.largest else max(self.largest, 1.0)

@@ -1,0 +1,134 @@
+"""The recommended agent, and each of its ingredients on a case worked by hand."""
+
+import math
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import enndqn
+from enndqn.fit.arguments import Arguments
+from enndqn.networks import Epinet
+from enndqn.scaling import ObservationScale, RewardScale
+from enndqn.sparse import Sparse
+from tests.driving import PLAIN, QUICK, episodes, fit, summary
+
+
+def test_it_is_the_agent_unless_a_network_is_named():
+    Path("recommended").write_text("model: {discount: 0.1}")
+    Path("mine.yaml").write_text("model: {discount: 0.5}")
+    bare, mine, paper = (
+        Arguments(flags).settings()["model"]
+        for flags in ([], ["--config=mine.yaml"], ["--config=bsuite/epinet"])
+    )
+    Path("recommended").unlink()
+    assert bare == Arguments(["--config=recommended"]).settings()["model"]
+    assert mine == bare | {"discount": 0.5}
+    assert (
+        paper == Arguments(["--model.enn=epinet", "--model.clip_rewards=true"]).settings()["model"]
+    )
+    assert (bare["normalise_rewards"], paper["normalise_rewards"]) == (True, False)
+    agent = enndqn.ENNDQN.recommended(discount=0.5)
+    in_python = vars(agent.settings) | agent.description
+    assert {key: in_python[key] for key in mine} == mine
+
+
+@pytest.mark.parametrize(
+    ("rewards", "unit"),
+    [
+        ([], 1),
+        ([0, 0], 1),
+        ([0, -0.001], 1),  # costs, with the goal still to find
+        ([0, -0.001, 0.1], 0.1),
+        ([0, -30], 30),
+        ([-0.002, -0.001], 0.002),
+        ([2, -5, 3], 5),
+    ],
+)
+def test_the_unit_of_rewards(rewards, unit):
+    scale = RewardScale()
+    for reward in rewards:
+        scale.observe(reward)
+    assert scale.unit == unit
+
+
+@pytest.mark.parametrize("path", ["", PLAIN])
+def test_scaling_the_rewards_changes_no_action_and_scales_the_values(path):
+    task = f"--env.id bsuite/bandit_scale-v0 --env.max_episodes 200 {QUICK} {path}"
+    sizes = (2**-10, 2**10)  # powers of two, which round alike
+    for size in sizes:
+        fit(size, f"{task} --env.kwargs '{{reward_scale: {size}}}'")
+    small, large = (episodes(str(size)).regret for size in sizes)
+    assert small.equals(large)
+    assert small[-50:].mean() < small[:10].mean() / 2
+    for size in sizes:
+        values = enndqn.load(f"{size}/checkpoints/last.ckpt").q_values([[1.0]]).mean(0)
+        assert values.max() / size == pytest.approx(1, abs=0.2)
+
+
+def test_numbers_are_standardised_but_not_flags_constants_or_pixels():
+    scale = ObservationScale(3)
+    scale.fit(torch.tensor([[8.0, 0, 5, 0.2], [12, 1, 5, 0.4]]))
+    scaled = scale(torch.tensor([[10.0, 1, 7, 0.3], [4, 0, 5, 0.9]]))
+    torch.testing.assert_close(
+        scaled, torch.tensor([[0, 1, 7, 0.3], [-3 * math.log(4), 0, 5, 0.9]])
+    )
+
+
+def test_sparse_observations_stay_sparse():
+    scale, x = ObservationScale(100), Sparse(torch.tensor([[3], [4]]), torch.tensor([[2.0], [5.0]]))
+    scale.fit(x)
+    assert scale(x) is x
+
+
+class Magnified(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation * 1024
+
+
+def test_the_units_of_observations_change_nothing():
+    task = f"--env.id CartPole-v1 {QUICK} --trainer.max_steps 200"
+    fit("plain", task)
+    fit("magnified", f"{task} --env.wrappers [{__name__}.Magnified]")
+    assert episodes("plain").equals(episodes("magnified"))
+    observation = np.array([0.1, -0.2, 0.03, 0.4], np.float32)
+    plain, magnified = (enndqn.load(f"{n}/checkpoints/last.ckpt") for n in ("plain", "magnified"))
+    assert (plain.q_values(observation) == magnified.q_values(observation * 1024)).all()
+
+
+def test_a_users_torso_gets_observations_as_they_are():
+    torso = f"--model.torso torch.nn.Identity {PLAIN}"
+    assert not fit(
+        "run", f"--env.id CartPole-v1 {QUICK} {torso} --trainer.max_steps 1"
+    ).agent.scale.active
+
+
+def test_indices_on_the_sphere_come_in_opposite_pairs():
+    z = Epinet(1, 2, index_dim=4, sphere=True).sample_index(5)
+    torch.testing.assert_close(z.norm(dim=1), torch.full((5,), 2.0))
+    assert z[3:].equal(-z[:2])
+
+
+def test_the_policy_has_the_averaged_weights_and_training_does_not():
+    task = f"--env.id CartPole-v1 {QUICK} --trainer.max_steps 300"
+    averaged, last = (fit(n, f"{task} --model.average_over {n}").agent for n in (100, 0))
+    assert episodes("100").equals(episodes("0"))
+    enndqn.load("100/checkpoints/last.ckpt").save("policy.pt")
+    for policy, weights in [
+        (averaged.policy(), averaged.learner.average),
+        (enndqn.load("policy.pt"), averaged.learner.average),
+        (last.policy(), averaged.learner.weights.online),
+    ]:
+        flat = torch.cat(
+            [policy.enn.get_parameter(n).flatten() for n in last.learner.weights.shapes]
+        )
+        assert flat.equal(weights)
+    assert not averaged.learner.average.equal(averaged.learner.weights.online)
+
+
+@pytest.mark.parametrize("id", ["deep_sea/5", "deep_sea_stochastic/0"])
+def test_it_solves_deep_sea(id):
+    fit("run", f"--env.id {id} --env.max_episodes 600 --env.stop_when_solved true")
+    assert summary("run")["solved_episode"] < 600
