@@ -70,6 +70,7 @@ class Collector(LeanCallback):
         self.listeners: list[Callable[[Finished], None]] = []
         self.requested_stop = 0  # a signal's number; may be set at any moment, on any one rank
         self.signal = 0  # the same, once all ranks know
+        self.reached_goal = False  # an evaluation has found the policy good enough
         self._failure: Failure | None = None
         self._credit = 0  # an update earns steps_per_update, and a step costs updates_per_step
         self._uncounted: deque[Finished] = deque()  # ended together with the run's last episode
@@ -86,9 +87,8 @@ class Collector(LeanCallback):
     @property
     def _played_enough(self) -> bool:
         solved = self.stop_when_solved and self.tally.scored_as_solved
-        return solved or (
-            self.max_episodes is not None and self.tally.episodes >= self.max_episodes
-        )
+        at_limit = self.max_episodes is not None and self.tally.episodes >= self.max_episodes
+        return self.reached_goal or solved or at_limit
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._agent = agent = cast(ENNDQN, pl_module)

@@ -172,3 +172,16 @@ def test_periodic_evaluation_keeps_the_best_policy_and_disturbs_nothing(capsys):
     assert steps == (20, 40, 60, 80, 100, 120)
     assert returns[-1] < max(returns)
     assert evaluate(capsys, "run/checkpoints/best.ckpt --episodes 2")["mean_return"] == max(returns)
+
+
+def test_a_run_ends_at_the_return_asked_for_and_goes_on_to_a_higher_one():
+    task = f"--env.id CartPole-v1 {QUICK} --model.learning_rate 0.02 --trainer.max_steps 120"
+    task += " --evaluation.every_n_steps 20 --evaluation.episodes 2"
+    fit("unbroken", task)
+    step, best = max(curves("unbroken")["evaluation/return"], key=lambda point: point[1])
+    assert step < 120
+    fit("run", f"{task} --evaluation.stop_at_return {best}")
+    resume("run")
+    assert summary("run").items() >= {"updates": step, "finished": True}.items()
+    resume("run", f"--evaluation.stop_at_return {best + 1}")
+    assert_same_run("unbroken", "run")

@@ -4,6 +4,7 @@ command: sweep
 configs:
   - bsuite/mlp
   - bsuite/epinet
+  - recommended
 envs:
   - bandit/0
   - bandit_noise/8
