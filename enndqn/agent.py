@@ -99,7 +99,7 @@ class ENNDQN(LeanModule):
     def act(self, observations: Sequence[Observation]) -> list[int]:
         epsilon = self.settings.chance_of_random_action(self.steps)
         if self.scale.active:
-            observations = [self.scale.of(each) for each in observations]
+            observations = [self.scale.of_observation(each) for each in observations]
         try:
             return self.actor.act(observations, self.learner.path.values, epsilon)
         except UserError as error:
@@ -177,8 +177,8 @@ class ENNDQN(LeanModule):
 
     def _scaled(self, batch: Batch, world: int) -> Batch:
         if self.scale.active:
-            x, next_x = self.scale(torch.stack([batch.x, batch.next_x]))  # type: ignore[list-item]
-            batch = batch._replace(x=x, next_x=next_x)
+            scaled = self.scale.of_batch
+            batch = batch._replace(x=scaled(batch.x), next_x=scaled(batch.next_x))
         if world > 1 and self.settings.normalise_rewards:
             self.reward_scale.pool(self.device)
         unit = self.reward_scale.unit

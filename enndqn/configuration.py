@@ -98,6 +98,8 @@ def expand(arguments: Sequence[str], command: str) -> list[str]:
 
 def parse(parser: ArgumentParser, flags: Sequence[str]) -> Namespace:
     known = [option[2:] for action in parser._actions for option in action.option_strings]
+    if "model.enn" in known:  # or the default network's arguments would pass to the one named
+        parser.set_defaults({"model.enn": None})
     try:
         return parser.parse_args(_drop_superseded([_tidy(flag, known) for flag in flags]))
     except ArgumentError as error:

@@ -1,7 +1,10 @@
 """Brings observations and rewards to the size that the network and its prior are made for."""
 
 import math
+from types import ModuleType
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -45,21 +48,35 @@ class ObservationScale(nn.Module):
 
     def _refresh(self, *_: object) -> None:
         self.active = bool(self.gain.any())
+        self._arrays = self.mean.cpu().numpy().copy(), self.gain.cpu().numpy().copy()
 
     def forward(self, x: Inputs) -> Inputs:
-        """[..., inputs]. The logarithm tames states far from those that random actions reach."""
+        """[..., inputs]."""
         if not self.active:
             return x
         assert isinstance(x, Tensor)
         width = len(self.mean)
         if x.shape[-1] > width:
             return torch.cat([self(x[..., :width]), x[..., width:]], dim=-1)
-        standard = (x - self.mean) * self.gain
-        return torch.where(self.gain > 0, SPREAD * standard.abs().log1p().copysign(standard), x)
+        return _standardised(torch, x, self.mean, self.gain)
 
-    def of(self, observation: Observation) -> Observation:
-        vector = self(torch.from_numpy(observation.vector).to(self.mean.device))
-        return observation._replace(vector=vector.cpu().numpy())
+    def of_observation(self, observation: Observation) -> Observation:
+        return observation._replace(vector=_standardised(np, observation.vector, *self._arrays))
+
+    def of_batch(self, x: Inputs) -> Inputs:
+        """As `forward`, but through NumPy where it can: on small arrays that is far quicker."""
+        if isinstance(x, Tensor) and x.is_cpu and x.shape[-1] == len(self.mean):
+            # Copied into torch's memory, because a product's rounding can depend on its alignment.
+            return torch.from_numpy(_standardised(np, x.numpy(), *self._arrays)).clone()
+        return self(x)
+
+
+def _standardised(library: ModuleType, x: Any, mean: Any, gain: Any) -> Any:
+    """The logarithm tames states far from those that random actions reach."""
+    standard = (x - mean) * gain
+    return library.where(
+        gain > 0, SPREAD * library.copysign(library.log1p(abs(standard)), standard), x
+    )
 
 
 class RewardScale:

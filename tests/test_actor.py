@@ -43,7 +43,8 @@ def test_each_copy_keeps_its_index_for_exactly_its_own_episode(monkeypatch):
         return act(self, observations, *arguments)
 
     monkeypatch.setattr(Actor, "act", spy)
-    fit("run", f"--env.id Toy/Walk-v0 --env.num_envs 3 --env.max_episodes 30 {PLAIN} {QUICK}")
+    task = "--env.id Toy/Walk-v0 --env.num_envs 3 --env.max_episodes 30"
+    fit("run", f"{task} --config bsuite/epinet {PLAIN} {QUICK}")
     for (before, _), (now, starting) in pairwise(seen):
         assert (before != now).flatten(1).any(1).tolist() == starting
         assert len(torch.unique(now, dim=0)) == 3

@@ -156,8 +156,9 @@ def test_numbers_that_are_not_finite_name_their_step_and_keep_the_last_good_chec
     fault, message, compile
 ):
     Path("armed").touch()
+    flags = f"--checkpoint.every_n_steps 20 --model.compile {compile} --model.enn epinet"
     with pytest.raises(UserError, match=message):
-        fit("run", f"{faulty(fault)} --checkpoint.every_n_steps 20 --model.compile {compile}")
+        fit("run", f"{faulty(fault)} {flags}")
     saved = checkpoint("run")
     assert saved["global_step"] == 20
     assert all(tensor.isfinite().all() for tensor in saved["state_dict"].values())

@@ -75,6 +75,8 @@ def test_numbers_are_standardised_but_not_flags_constants_or_pixels():
     torch.testing.assert_close(
         scaled, torch.tensor([[0, 1, 7, 0.3], [-3 * math.log(4), 0, 5, 0.9]])
     )
+    x = torch.tensor([[10.0, 1, 7], [4, 0, 5]])
+    torch.testing.assert_close(scale.of_batch(x), scaled[:, :3])
 
 
 def test_sparse_observations_stay_sparse():

@@ -19,6 +19,7 @@ from tests.driving import (
     curves,
     episodes,
     fit,
+    python,
     resume,
     snapshot,
     summary,
@@ -215,3 +216,12 @@ def test_a_run_of_format_1_opens_and_continues():
     assert episodes("run")[: len(rows)].equals(rows)
     assert list(episodes("run").step) == list(range(9, 100, 9))
     cli("report run")
+
+
+@pytest.mark.slow
+def test_the_run_that_compiles_the_kernel_equals_those_that_load_it(monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(Path("numba").absolute()))
+    task = "-m enndqn fit --config bsuite/epinet --trainer.max_steps 50 --trainer.accelerator cpu"
+    first, second = (python(f"{task} --trainer.default_root_dir {n}") for n in ("first", "second"))
+    assert ("Compiling" in first.stderr, "Compiling" in second.stderr) == (True, False)
+    assert_same_run("first", "second")

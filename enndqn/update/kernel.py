@@ -15,7 +15,11 @@ from numpy import float32
 from numpy import ndarray as Array
 
 # Sums may be reordered, but NaN and infinity must survive to be reported.
-jit: Any = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+_OPTIONS: Any = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+entry: Any = njit(cache=True, **_OPTIONS)
+# A call would reach one copy of a helper in the process that compiles it, and another, which
+# rounds differently, in those that load the cache. So helpers are inlined.
+helper: Any = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 # The order of the parameters in the flat vector.
 LAYOUT = [
@@ -40,7 +44,7 @@ class Net(NamedTuple):
     last_bias: Array  # [actions, index_dim]
 
 
-@jit
+@helper
 def _unpack(vector: Array, sizes: Array) -> Net:
     inputs, h1, h2, actions, units, dim = sizes
     base = [inputs * h1, h1, h1 * h2, h2, h2 * actions, actions]
@@ -65,7 +69,7 @@ def _unpack(vector: Array, sizes: Array) -> Net:
     )
 
 
-@jit
+@helper
 def _mix(out: Array, weight: Array, rows: Array) -> None:
     """out += weightᵀ @ rows. Blocks of 4 rows by 2 outputs save loads and stores."""
     count, batch = rows.shape
@@ -87,7 +91,7 @@ def _mix(out: Array, weight: Array, rows: Array) -> None:
                 out[j, b] += p * rows[i, b]
 
 
-@jit
+@helper
 def _correlate(out: Array, left: Array, right: Array) -> None:
     """out = left @ rightᵀ, four rows of `left` at a time."""
     count, batch = left.shape
@@ -107,7 +111,7 @@ def _correlate(out: Array, left: Array, right: Array) -> None:
             out[i, j] = p
 
 
-@jit
+@helper
 def _project(weight: Array, columns: Array, values: Array) -> Array:
     """weightᵀ @ x: [outputs, batch]. With no `columns`, x is dense and is `values` itself."""
     out = np.zeros((weight.shape[1], values.shape[1]), float32)
@@ -121,7 +125,7 @@ def _project(weight: Array, columns: Array, values: Array) -> Array:
     return out
 
 
-@jit
+@helper
 def _project_backward(d_weight: Array, columns: Array, values: Array, d_out: Array) -> None:
     if not columns.size:
         _correlate(d_weight, values, d_out)
@@ -132,7 +136,7 @@ def _project_backward(d_weight: Array, columns: Array, values: Array, d_out: Arr
                 d_weight[column, j] += d_out[j, b] * value
 
 
-@jit
+@helper
 def _activate(out: Array, rows: Array, bias: Array) -> None:
     """out = ReLU(rows + bias)."""
     for j in range(len(rows)):
@@ -142,7 +146,7 @@ def _activate(out: Array, rows: Array, bias: Array) -> None:
             out[j, b] = float32(0) if total < 0 else total
 
 
-@jit
+@helper
 def _activate_backward(d_rows: Array, d_bias: Array, d_out: Array, out: Array) -> None:
     """Adds to `d_rows` and sets `d_bias`."""
     for j in range(len(out)):
@@ -155,14 +159,14 @@ def _activate_backward(d_rows: Array, d_bias: Array, d_out: Array, out: Array) -
         d_bias[j] = total
 
 
-@jit
+@helper
 def _add_to_rows(out: Array, row: Array) -> None:
     for k in range(len(out)):
         for i in range(len(row)):
             out[k, i] += row[i]
 
 
-@jit
+@helper
 def _fold(net: Net, z: Array) -> tuple[Array, Array]:
     """z folded into the epinet's bias [indices, units] and weights [indices, units, actions]."""
     biases = np.zeros((len(z), len(net.bias)), float32)
@@ -173,7 +177,7 @@ def _fold(net: Net, z: Array) -> tuple[Array, Array]:
     return biases, weights.reshape(len(z), len(net.bias), len(net.b3))
 
 
-@jit
+@helper
 def _forward(
     net: Net, prior: tuple[Array, Array], columns: Array, values: Array, z: Array
 ) -> tuple[Array, Array, Array, Array]:
@@ -213,7 +217,7 @@ def _forward(
     return q, h1, h2, shared
 
 
-@jit
+@helper
 def _backward(
     d: Net,
     net: Net,
@@ -262,7 +266,7 @@ def _backward(
     _project_backward(d.w1, columns, values, d_first)
 
 
-@jit
+@helper
 def _best(next_q: Array, chooser: Array, legal: Array) -> Array:
     """`next_q` at the legal action that `chooser` ranks first: [indices, batch]."""
     indices, actions, batch = next_q.shape
@@ -283,7 +287,7 @@ def _best(next_q: Array, chooser: Array, legal: Array) -> Array:
     return best
 
 
-@jit
+@entry
 def td_gradient(
     gradient: Array,
     online: Array,
@@ -303,12 +307,11 @@ def td_gradient(
 ) -> float:
     """Fill `gradient` and return the loss. Arrays of the batch have it as their first axis."""
     net = _unpack(online, sizes)
-    columns, values = next_x[0].T.copy(), next_x[1].T.copy()
-    next_q = _forward(_unpack(target, sizes), prior, columns, values, z)[0]
-    chooser = _forward(net, prior, columns, values, z)[0] if double_q else next_q
-    best = _best(next_q, chooser, next_legal.T.copy())
-    columns, values = x[0].T.copy(), x[1].T.copy()
-    q, h1, h2, shared = _forward(net, prior, columns, values, z)
+    now, then = (x[0].T.copy(), x[1].T.copy()), (next_x[0].T.copy(), next_x[1].T.copy())
+    passes = [(net, now), (_unpack(target, sizes), then), (net, then)][: 3 if double_q else 2]
+    results = [_forward(own, prior, seen[0], seen[1], z) for own, seen in passes]
+    best = _best(results[1][0], results[-1][0], next_legal.T.copy())
+    q, h1, h2, shared = results[0]
 
     loss, dq, share = 0.0, np.zeros_like(q), float32(1 / best.size)
     for k in range(len(z)):
@@ -319,7 +322,7 @@ def td_gradient(
             dq[k, action[b], b] = slope * share
     loss /= best.size
     gradient.fill(0)
-    _backward(_unpack(gradient, sizes), net, columns, values, z, dq, h1, h2, shared)
+    _backward(_unpack(gradient, sizes), net, now[0], now[1], z, dq, h1, h2, shared)
     if l2:
         for i in range(len(online)):
             loss += l2 * online[i] ** 2
@@ -327,7 +330,7 @@ def td_gradient(
     return loss
 
 
-@jit
+@entry
 def adam_step(
     weights: Array,
     mean: Array,
@@ -342,7 +345,7 @@ def adam_step(
         weights[i] -= float32(size) * mean[i] / (np.sqrt(square[i]) + float32(epsilon))
 
 
-@jit
+@entry
 def q_values(online: Array, sizes: Array, prior: tuple[Array, Array], x: Array, z: Array) -> Array:
     """One dense observation's best values under the indices: [actions]."""
     columns, values, found = np.zeros((len(x), 1), np.int64), np.zeros((len(x), 1), float32), 0
