@@ -6,6 +6,7 @@ finished runs there, and prints their medians.
 
 import argparse
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -94,9 +95,11 @@ def main() -> None:
     parser.add_argument("part", choices=["targets", "ingredients"])
     parser.add_argument("--out", type=Path, default=Path("runs/recommended"))
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="0 only tabulates")
+    parser.add_argument("--only", default="", help="a regular expression for the tasks to run")
     options = parser.parse_args()
     planned = plan(options.part, options.out)
-    to_do = [job for *_, job in planned if options.workers and not job.is_done()]
+    to_do = [job for _, name, _, job in planned if re.search(options.only, name)]
+    to_do = [job for job in to_do if options.workers and not job.is_done()]
     to_do.sort(key=lambda job: job.folder.name)  # seed by seed
     for job, failure in tqdm(run_locally(to_do, options.workers), total=len(to_do), unit="run"):
         if failure:

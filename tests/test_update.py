@@ -94,8 +94,7 @@ def test_the_kernel_agrees_with_autograd(factory, sparse, options, actions):
     )
 
 
-@pytest.mark.parametrize("factory", [MLP, Epinet])
-def test_the_kernel_acts_on_the_networks_values(factory):
+def assert_same_values(factory):
     plain, tuned = learner(factory, compile=False), learner(factory)
     vectors = [np.zeros(INPUTS), np.eye(INPUTS)[4], np.linspace(-1, 1, INPUTS)]
     observations = [Observation(each.astype("f"), np.zeros(0, "B"), None) for each in vectors]
@@ -103,6 +102,16 @@ def test_the_kernel_acts_on_the_networks_values(factory):
     np.testing.assert_allclose(
         *(each.path.values(observations, z) for each in (plain, tuned)), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("factory", [MLP, Epinet])
+def test_the_kernel_acts_on_the_networks_values(factory):
+    assert_same_values(factory)
+
+
+@pytest.mark.parametrize("factory", GRAPHED)
+def test_the_traced_graph_acts_on_the_networks_values(factory, traced_only):
+    assert_same_values(factory)
 
 
 @pytest.mark.parametrize("factory", GRAPHED)

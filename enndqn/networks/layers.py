@@ -24,9 +24,11 @@ def layer_shapes(inputs: int, hidden: Sequence[int], outputs: int) -> list[tuple
 
 def project(x: Inputs, weight: Tensor) -> Tensor:
     """x @ weight: [batch, inputs], [..., inputs, outputs] -> [..., batch, outputs]."""
-    if isinstance(x, Tensor):
-        return x @ weight
-    return (weight[..., x.columns, :] * x.values[..., None]).sum(-2)
+    if not isinstance(x, Tensor):
+        return (weight[..., x.columns, :] * x.values[..., None]).sum(-2)
+    if x.ndim < weight.ndim and weight.shape[-1] < 16:  # narrow members share one pass over x
+        return torch.tensordot(weight.mT, x.T, 1).mT
+    return x @ weight
 
 
 class Dense(nn.Module):

@@ -10,12 +10,7 @@ from enndqn.errors import UserError
 from enndqn.runs import RunFolder
 from enndqn.sweep.plan import Job
 
-WORKER_VARIABLES = {
-    **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),
-    # Else glibc returns an ensemble's activations to the system after every update.
-    "MALLOC_TRIM_THRESHOLD_": str(2**29),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-}
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
 def run_job(job: Job) -> str | None:

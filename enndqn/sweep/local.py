@@ -8,7 +8,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from enndqn.sweep.job import WORKER_VARIABLES, run_job
+from enndqn.sweep.job import ONE_THREAD, run_job
 from enndqn.sweep.plan import Job
 
 
@@ -17,7 +17,7 @@ def run_locally(jobs: list[Job], workers: int) -> Generator[tuple[Job, str | Non
 
     A process pool would lose every job when one worker dies. Here a new worker takes its place.
     """
-    os.environ.update(WORKER_VARIABLES)
+    os.environ.update(ONE_THREAD)
     context, waiting = multiprocessing.get_context("spawn"), jobs[::-1]
     processes: dict[Any, Any] = {}  # by the pipe to each
     running: dict[Any, Job] = {}

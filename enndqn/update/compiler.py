@@ -65,7 +65,7 @@ def compile_for_cpu(
     with FileLock(library.with_suffix(".lock")):  # one process compiles, and the others wait
         if not library.exists():
             graph = graph or _trace(function, example)
-            log.info("Compiling the update, once for this network and shape (up to a minute).")
+            log.info("Compiling a graph, once for this network and shape (up to a minute).")
             _build(graph, example, library)
     return torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run
 

@@ -1,5 +1,6 @@
 """Process-wide settings that small networks need to run fast on a CPU."""
 
+import numpy as np
 import torch
 
 
@@ -18,6 +19,9 @@ class CpuMode:
         self._before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
         torch.set_flush_denormal(True)
+        # Having freed one block this large, glibc keeps smaller ones for reuse. Otherwise it
+        # returns the activations to the system after every update, and faults them in again.
+        np.empty(31 * 2**20, np.uint8)
 
     def leave(self) -> None:
         if self._before is not None:

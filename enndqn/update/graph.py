@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -21,6 +21,8 @@ from enndqn.update.weights import Weights
 
 log = logging.getLogger(__name__)
 
+Graph: TypeAlias = Callable[[list[Tensor]], list[Tensor]]
+
 
 class GraphPath(PlainPath):
     """`identity` is text that, with this package's source, determines the network's code."""
@@ -36,7 +38,7 @@ class GraphPath(PlainPath):
     ) -> None:
         super().__init__(weights, objective, optimizer)
         self._identity = identity
-        self._graphs: dict[tuple[Any, ...], Callable[[list[Tensor]], list[Tensor]]] = {}
+        self._graphs: dict[tuple[Any, ...], Graph] = {}
         self._traceable = True
 
     @cached_property
@@ -68,27 +70,30 @@ class GraphPath(PlainPath):
     def _run(
         self, batch: Batch | Labelled, z: Tensor, l2: float, with_adam: bool
     ) -> list[Tensor] | None:
-        if not self._traceable:
-            return None
         data = [tensor for part in batch if part is not None for tensor in _tensors(part)]
         # The replay's layout can change in mid-run, when observations become less sparse.
         layout = (with_adam, bool(l2), *(tensor.shape for tensor in data))
-        if layout not in self._graphs:
+        graph = self._graph(layout, lambda: self._compile(batch, z, data, bool(l2), with_adam))
+        if graph is None:
+            return None
+        scalars = torch.tensor((l2, *(self._adam.advance() if with_adam else (0.0, 0.0))))
+        return graph([*self._state, z, scalars.to(self.device), *data])
+
+    def _graph(self, layout: tuple[Any, ...], build: Callable[[], Graph]) -> Graph | None:
+        if self._traceable and layout not in self._graphs:
             try:
-                example = [*self._state, z, torch.zeros(3, device=self.device), *data]
-                self._graphs[layout] = self._compile(batch, example, bool(l2), with_adam)
+                self._graphs[layout] = build()
             except Untraceable as error:
                 log.warning(
                     "The network cannot be traced (%s), so it runs as plain PyTorch.", error
                 )
                 self._traceable = False
-                return None
-        scalars = torch.tensor((l2, *(self._adam.advance() if with_adam else (0.0, 0.0))))
-        return self._graphs[layout]([*self._state, z, scalars.to(self.device), *data])
+        return self._graphs.get(layout)
 
     def _compile(
-        self, like: Batch | Labelled, example: list[Tensor], with_l2: bool, with_adam: bool
-    ) -> Callable[[list[Tensor]], list[Tensor]]:
+        self, like: Batch | Labelled, z: Tensor, data: list[Tensor], with_l2: bool, with_adam: bool
+    ) -> Graph:
+        example = [*self._state, z, torch.zeros(3, device=self.device), *data]
         leaves, structure = tree_flatten(like)
         names = list(self.weights.frozen)
 
@@ -111,6 +116,21 @@ class GraphPath(PlainPath):
             return capture(update, example, resident=len(self._state))
         settings = (self._identity, self.objective, structure, with_l2, with_adam)
         return compile_for_cpu(update, example, self._identity and repr(settings))
+
+    def _act(self, x: Tensor, z: Tensor) -> Tensor:
+        """On a CPU, a graph too: for one observation, eager PyTorch's time is all overhead."""
+        if self.device.type != "cpu":
+            return super()._act(x, z)
+        weights = self.weights
+        tensors = [x, z, weights.online.detach(), *weights.frozen.values()]
+
+        def act(x: Tensor, z: Tensor, online: Tensor, *frozen: Tensor) -> list[Tensor]:
+            network = weights.bind(online, dict(zip(weights.frozen, frozen, strict=True)))
+            return [self._own_values(network, x, z)]
+
+        identity = self._identity and repr((self._identity, self.objective, "act"))
+        graph = self._graph((x.shape, z.shape), lambda: compile_for_cpu(act, tensors, identity))
+        return super()._act(x, z) if graph is None else graph(tensors)[0]
 
 
 def _tensors(part: Tensor | Sparse) -> tuple[Tensor, ...]:

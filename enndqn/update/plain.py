@@ -9,7 +9,7 @@ from torch import Tensor
 from enndqn.batch import Batch, Labelled
 from enndqn.envs.spaces import Observation
 from enndqn.losses import l2_penalty
-from enndqn.objectives import Objective
+from enndqn.objectives import Function, Objective
 from enndqn.replay.observations import to_inputs
 from enndqn.update.weights import Weights
 
@@ -58,8 +58,13 @@ class PlainPath:
         """
         vectors, pixels, _ = zip(*observations, strict=True)
         # Copied into torch's memory, because a product's rounding can depend on its alignment.
-        x = to_inputs(
-            *(torch.tensor(np.array(each), device=self.device) for each in (vectors, pixels))
-        )
-        values = self.objective.values(self.weights.enn, x, z.flatten(0, 1).to(self.device))
-        return values.unflatten(0, z.shape[:2]).amax(1).diagonal().T.float().cpu().numpy()
+        stacked = (torch.stack([*map(torch.from_numpy, each)]) for each in (vectors, pixels))
+        x = to_inputs(*(each.to(self.device) for each in stacked))
+        return self._act(x, z.to(self.device)).float().cpu().numpy()
+
+    def _act(self, x: Tensor, z: Tensor) -> Tensor:
+        return self._own_values(self.weights.enn, x, z)
+
+    def _own_values(self, network: Function, x: Tensor, z: Tensor) -> Tensor:
+        values = self.objective.values(network, x, z.flatten(0, 1))
+        return values.unflatten(0, z.shape[:2]).amax(1).diagonal().T
