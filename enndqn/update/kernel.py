@@ -19,7 +19,8 @@ _OPTIONS: Any = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "ns
 entry: Any = njit(cache=True, **_OPTIONS)
 # A call would reach one copy of a helper in the process that compiles it, and another, which
 # rounds differently, in those that load the cache. So helpers are inlined.
-helper: Any = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_NO_WRAPPERS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # quicker to compile
+helper: Any = njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
 
 # The order of the parameters in the flat vector.
 LAYOUT = [
