@@ -98,9 +98,7 @@ class Collector(LeanCallback):
         self._pool = pool = Pool(self.recipe, seeds, self.subprocesses)
         self.max_episodes = self.max_episodes or pool.default_episodes
         self._observations = pool.call("begin")
-        agent.connect(pool.spaces, self.num_envs, pool.temperature)
-        # Now, so that a replay too large for memory is refused before the run begins.
-        agent.replay.observations.reserve(agent.as_stored(self._observations[0], 0))
+        agent.connect(pool.spaces, self._observations[0], self.num_envs, pool.temperature)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log_every = cast(Any, trainer).log_every_n_steps

@@ -74,7 +74,9 @@ class ENNDQN(LeanModule):
         model = configuration.recommended()["model"]
         return cls(**model | {"enn": blueprint.resolve(model["enn"], ENN)} | settings)
 
-    def connect(self, spaces: Spaces, copies: int, temperature: float | None) -> None:
+    def connect(
+        self, spaces: Spaces, first: Observation, copies: int, temperature: float | None
+    ) -> None:
         """Build the network, the replay and the actor for an environment."""
         if "spaces" in self.description:
             raise UserError("An agent fits once. To go on, give a new one a ckpt_path.")
@@ -82,6 +84,11 @@ class ENNDQN(LeanModule):
         self.description["spaces"] = spaces.to_data()
         self.objective = objective_for(settings.loss, spaces, settings.double_q, settings.huber)
         self._inputs, outputs = self.objective.shape(spaces)
+        pixels, device = spaces.size - spaces.vector_size, self.trainer.strategy.root_device
+        replay_seed = derive(settings.seed, "replay", rank)
+        self.replay = Replay(settings, self._inputs - pixels, pixels, copies, device, replay_seed)
+        # Before the network is built, so that a replay too large for memory is refused at once.
+        self.replay.observations.reserve(self._as_stored(first, 0))
         generator = torch.Generator().manual_seed(derive(settings.seed, "network"))
         self.enn = blueprint.build(*self._parts, spaces, (self._inputs, outputs), generator)
         self.enn.eval()  # A user's dropout or batch norm would add randomness that is not z.
@@ -89,9 +96,6 @@ class ENNDQN(LeanModule):
         self._temperature = (isinstance(self.objective, CrossEntropy) and temperature) or 1.0
         for prior in priors_of(self.enn):
             prior.temper(self._temperature)
-        pixels, device = spaces.size - spaces.vector_size, self.trainer.strategy.root_device
-        replay_seed = derive(settings.seed, "replay", rank)
-        self.replay = Replay(settings, self._inputs - pixels, pixels, copies, device, replay_seed)
         self.scale = ObservationScale(self._inputs - pixels)
         actor_seed = derive(settings.seed, "actor", rank)
         self.actor = Actor(self.enn, spaces.actions, copies, actor_seed, settings.acting_indices)
@@ -105,7 +109,7 @@ class ENNDQN(LeanModule):
         except UserError as error:
             raise UserError(f"At update {self.global_step}: {error} {DIVERGED}") from error
 
-    def as_stored(self, observation: Observation, action: int) -> Observation:
+    def _as_stored(self, observation: Observation, action: int) -> Observation:
         """What the replay keeps. Of a bandit's arms, that is only the one pulled."""
         if isinstance(self.objective, CrossEntropy):
             arm = observation.vector.reshape(self.objective.arms, -1)[action]
@@ -127,7 +131,7 @@ class ENNDQN(LeanModule):
             reached = None
         if self.settings.normalise_rewards:
             self.reward_scale.observe(self.replay.clipped(reward))
-        self.replay.add(copy, self.as_stored(observation, action), action, reward, reached)
+        self.replay.add(copy, self._as_stored(observation, action), action, reward, reached)
 
     def end_episode(self, copy: int) -> None:
         self.replay.end_episode(copy)
