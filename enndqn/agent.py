@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from enndqn import checkpoints, configuration, ranks
 from enndqn.actor import Actor
-from enndqn.batch import Batch
+from enndqn.batch import Batch, Labelled, merge_repeats
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
 from enndqn.lean import LeanModule
@@ -169,7 +169,7 @@ class ENNDQN(LeanModule):
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         settings, world = self.settings, self.trainer.world_size
         l2 = settings.l2 * self._temperature / (self.steps * world if settings.anneal_l2 else 1)
-        loss = self.learner.update(self._scaled(batch, world), l2)
+        loss = self.learner.update(self._merged(self._scaled(batch, world)), l2)
         if world > 1:  # so that all ranks fail together
             loss = ranks.average(torch.tensor(loss, device=self.device)).item()
         if not math.isfinite(loss):
@@ -187,6 +187,13 @@ class ENNDQN(LeanModule):
             self.reward_scale.pool(self.device)
         unit = self.reward_scale.unit
         return batch if unit == 1 else batch._replace(reward=batch.reward / unit)
+
+    def _merged(self, batch: Batch) -> Batch | Labelled:
+        """With few indices, or on a GPU, finding the repeats would cost what it saves."""
+        costly = isinstance(self.objective, CrossEntropy) and self.settings.num_indices >= 10
+        if costly and isinstance(batch.x, Tensor) and batch.x.is_cpu:
+            return merge_repeats(batch.x, batch.reward)
+        return batch
 
     def train_dataloader(self) -> Stream:
         return Stream(self.replay)

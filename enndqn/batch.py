@@ -1,7 +1,11 @@
 """What an update learns from."""
 
+import math
+from collections import defaultdict
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from enndqn.sparse import Inputs
@@ -23,3 +27,20 @@ class Labelled(NamedTuple):
 
     x: Inputs  # [batch, inputs]
     reward: Tensor  # [batch]
+    share: Tensor | None = None  # [batch]: each row's part of the loss, where rows differ in that
+
+
+def merge_repeats(x: Tensor, reward: Tensor) -> Labelled:
+    """The same loss from fewer rows: a bandit's replay is mostly a few arms, over and over.
+
+    The result is padded to a whole quarter of the batch, because each size needs its own graph.
+    """
+    groups = defaultdict(list)
+    for row, key in enumerate(
+        zip(map(np.ndarray.tobytes, x.numpy()), reward.tolist(), strict=True)
+    ):
+        groups[key].append(row)
+    padding = min(-len(groups) % math.ceil(len(x) / 4), len(x) - len(groups))
+    kept = torch.tensor([rows[0] for rows in groups.values()] + [0] * padding)
+    share = torch.tensor([len(rows) / len(x) for rows in groups.values()] + [0.0] * padding)
+    return Labelled(x[kept], reward[kept], share)

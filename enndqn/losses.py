@@ -43,9 +43,10 @@ def td_loss(q: Tensor, action: Tensor, target: Tensor, huber: bool = False) -> T
     )
 
 
-def cross_entropy(logits: Tensor, label: Tensor) -> Tensor:
-    """[indices, batch, classes], [batch] -> []."""
-    return -select(logits.log_softmax(-1), label).mean()
+def cross_entropy(logits: Tensor, label: Tensor, share: Tensor | None = None) -> Tensor:
+    """[indices, batch, classes], [batch], [batch] -> []. The shares sum to 1."""
+    each = -select(logits.log_softmax(-1), label)
+    return each.mean() if share is None else (each * share).sum(-1).mean()
 
 
 def l2_penalty(weights: Tensor, strength: Tensor) -> Tensor:

@@ -57,14 +57,15 @@ class CrossEntropy:
         return spaces.natural_shape[1], 2
 
     def values(self, network: Function, observations: Tensor, z: Tensor) -> Tensor:
-        """Each arm's probability of reward."""
+        """Each arm's log-odds of reward. As probabilities, hundreds of arms would round to 1."""
         logits = network(observations.unflatten(1, (self.arms, -1)).flatten(0, 1), z)
-        return (logits[..., 1] - logits[..., 0]).sigmoid().unflatten(1, (-1, self.arms))
+        return (logits[..., 1] - logits[..., 0]).unflatten(1, (-1, self.arms))
 
     def loss(
         self, online: Function, target: Function, batch: Batch | Labelled, z: Tensor
     ) -> Tensor:
-        return losses.cross_entropy(online(batch.x, z), batch.reward)
+        share = batch.share if isinstance(batch, Labelled) else None
+        return losses.cross_entropy(online(batch.x, z), batch.reward, share)
 
 
 Objective: TypeAlias = TemporalDifference | CrossEntropy

@@ -5,9 +5,9 @@ import torch
 from torch import tensor
 
 from enndqn import losses
-from enndqn.batch import Batch
+from enndqn.batch import Batch, Labelled, merge_repeats
 from enndqn.metrics import JointKL, MarginalKL, Regret
-from enndqn.objectives import TemporalDifference
+from enndqn.objectives import CrossEntropy, TemporalDifference
 
 # Two indices, two transitions, two actions. The second transition terminates.
 Q = tensor([[[1.0, 2.0], [3.0, 4.0]], [[0.0, 1.0], [5.0, 0.0]]])
@@ -56,6 +56,24 @@ def test_cross_entropy_and_l2():
     expected = -(math.log(3 / 4) + math.log(1 / 2)) / 2
     assert losses.cross_entropy(logits, tensor([1.0, 0.0])).item() == pytest.approx(expected)
     assert losses.l2_penalty(tensor([3.0, -4.0]), tensor(0.5)) == 12.5
+
+
+@pytest.mark.parametrize(("size", "arms", "rows"), [(128, 3, 32), (128, 20, 64), (7, 1000, 7)])
+def test_merging_a_batchs_repeats_keeps_its_loss(size, arms, rows):
+    torch.manual_seed(0)
+    x, reward = torch.randn(arms, 2)[torch.randint(arms, (size,))], torch.rand(size).round()
+    merged, z = merge_repeats(x, reward), tensor([1.0, -3.0])[:, None, None]
+    before, after = (
+        CrossEntropy().loss(torch.mul, None, batch, z) for batch in (Labelled(x, reward), merged)
+    )
+    assert len(merged.x) == rows
+    assert after.item() == pytest.approx(before.item())
+
+
+def test_arms_that_are_all_but_certain_to_pay_do_not_tie():
+    logits = tensor([[0.0, 30.0, 5.0, 45.0]])  # two arms, each with two logits
+    values = CrossEntropy(arms=2).values(lambda x, z: x[None], logits, None)
+    assert values.tolist() == [[[30, 40]]]
 
 
 def test_regret_sums_episodes():

@@ -76,6 +76,7 @@ def test_every_environment_resumes_exactly(id, path, mnist_dir):
     "flags",
     [
         f"--config neural_bandit/epinet {PLAIN}",
+        f"--config neural_bandit/hypermodel {PLAIN}",
         f"{QUICK} --env.id Toy/Walk-v0 --env.num_envs 3 --env.updates_per_step 2",
         f"{QUICK} --env.id Toy/Walk-v0 --env.num_envs 3 --env.subprocesses true",
         f"{QUICK} --env.id Toy/Doors-v0 --model.epsilon 0.3 --model.n_steps 2",

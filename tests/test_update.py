@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from enndqn.batch import Batch
+from enndqn.batch import Batch, merge_repeats
 from enndqn.envs.spaces import Observation
 from enndqn.networks import MLP, Dropout, Ensemble, EnsemblePlus, Epinet, Hypermodel
 from enndqn.objectives import CrossEntropy, TemporalDifference
@@ -123,6 +123,17 @@ def test_the_traced_graph_agrees_on_cross_entropy_with_clipping(traced_only):
     clip = partial(torch.nn.utils.clip_grad_norm_, max_norm=0.1)
     make = partial(learner, DEEP_EPINET, CrossEntropy(), 2, clip)
     assert_paths_agree(make, graph.GraphPath, l2=0.01, actions=2)
+
+
+def test_the_traced_graph_learns_the_same_from_merged_batches_of_changing_size(traced_only):
+    plain = learner(Hypermodel, CrossEntropy(), 2, compile=False)
+    traced = learner(Hypermodel, CrossEntropy(), 2)
+    for arms in (2, SIZE, 3):
+        data = batch(arms)
+        x = data.x[torch.arange(SIZE) % arms]
+        loss = plain.update(data._replace(x=x), 0.01)
+        assert traced.update(merge_repeats(x, data.reward), 0.01) == pytest.approx(loss, rel=1e-4)
+    assert isinstance(traced.path, graph.GraphPath)
 
 
 @pytest.mark.parametrize(

@@ -5,5 +5,5 @@ configs:
   - neural_bandit/dropout
   - neural_bandit/epinet
 seeds: [100, 101, 102, 103, 104, 105, 106, 107]
-set: {env.max_episodes: 10_000}
-grid: {model.l2: [0.04, 0.4, 2, 20]}
+set: {env.max_episodes: 3000}
+grid: {model.l2: [0.4, 2, 20, 200]}
