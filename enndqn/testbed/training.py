@@ -73,7 +73,7 @@ class Training:
         learner = Learner(
             enn, problem.input_dim, CrossEntropy(), settings, derive(seed, "update"), identity
         )
-        x, labels = problem.data
+        x, labels = problem.data.x, problem.data.reward
         assert isinstance(x, Tensor)
         for step in range(self.steps_for(problem)):
             rows = torch.randint(len(x), (self.batch_size,), generator=generator)
