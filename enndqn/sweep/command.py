@@ -44,7 +44,11 @@ def main(arguments: list[str]) -> None:
         else run_locally(to_do, workers or os.cpu_count() or 1)
     )
     failures: dict[str, list[Path]] = defaultdict(list)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too: a script's background job inherits it ignored, but its runs would still stop.
+    before = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
     try:
         with closing(results):
             for job, failure in tqdm(results, total=len(to_do), unit="run", smoothing=0):
@@ -57,7 +61,8 @@ def main(arguments: list[str]) -> None:
         )
         raise
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
     failed = sum(map(len, failures.values()))
     print(f"{len(jobs) - failed:,} of {len(jobs):,} runs are finished.")
