@@ -73,6 +73,7 @@ def test_all_eight_figures_with_their_means_errors_and_published_values():
     ]
     assert set(table("figure3_regret").epinet) == {0.01}
     assert list(table("figure4_bandit_correlation").correlation) == pytest.approx([0, 1])
+    assert table("figure4_bandit_correlation").of_agents_means["kl_joint"] == 1
     assert list(table("figure5_bsuite").loss) == [0.3, 0.2, 0.1]  # regret 1.6 an episode scores 0
     assert table("figure6_bsuite_correlation").correlation["kl_joint"] == 1
     assert table("figure7_radar", 0, 1).score["basic", "epinet"] == 0.9

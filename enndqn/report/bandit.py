@@ -29,6 +29,9 @@ def comparable(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
 
 def regret_section(runs: pd.DataFrame, coverage: str) -> Section:
     table = over_seeds(runs, "total_regret")
+    # One run that settles on a poor arm can outweigh all the others.
+    table["median"] = runs.groupby("agent").total_regret.median()
+    table["greatest"] = runs.groupby("agent").total_regret.max()
     table["published"] = PUBLISHED.bandit_regret if runs.as_in_paper.all() else np.nan
     table["seeds"] = runs.groupby("agent").size()
     table["flops_per_update"] = runs.groupby("agent").flops_per_update.mean()
@@ -36,6 +39,7 @@ def regret_section(runs: pd.DataFrame, coverage: str) -> Section:
         table["flops_over_mlp"] = table.flops_per_update / table.flops_per_update["mlp"]
         table["published_flops_over_mlp"] = PUBLISHED.bandit_relative_flops
     figure = against_compute(table, "total_regret", "total regret")
+    figure.axes[0].set_yscale("log")
     return Section(
         "figure1_bandit", "Figure 1: bandit regret against compute", coverage, table, figure
     )
@@ -64,5 +68,7 @@ def through_time_section(runs: pd.DataFrame, coverage: str) -> Section:
                 fillstyle="none",
             )
         table[agent], table[f"{agent}_error"] = mean, error
+    # A lucky first pull has a regret near 0, which would stretch the axis by many decades.
+    axes.set_ylim(max(table[agents].iloc[-1].min() / 10, 1e-7), 1.5)
     add_legend(figure, agents, bool(runs.as_in_paper.all()))
     return Section("figure3_regret", "Figure 3: regret through time", coverage, table, figure)

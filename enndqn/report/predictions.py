@@ -62,9 +62,14 @@ def correlation_section(
             points[kind], points.outcome, c=list(points.agent.map(colours(agents))), alpha=0.8
         )
         axes.set(xlabel=kind_label, title=f"correlation {r:.2f} ({low:.2f}, {high:.2f})")
+        axes.locator_params(axis="x", nbins=5)
     add_legend(figure, agents)
     table = pd.DataFrame(rows, index=["correlation", "5th_percentile", "95th_percentile"]).T
-    table = table.rename_axis("prediction").assign(published=published)
+    # Runs of one agent can differ far more than agents do, which hides a relation between means.
+    means = points.groupby("agent")[[*KINDS, "outcome"]].mean()
+    table = table.rename_axis("prediction").assign(
+        published=published, of_agents_means=means[list(KINDS)].corrwith(means.outcome)
+    )
     coverage = (
         f"{len(points)} point(s) from {len(agents)} agents; percentiles of a bootstrap over points."
     )

@@ -70,7 +70,7 @@ def radar_section(table: pd.DataFrame) -> Section:
     )
     tags, agents = sorted(ALL_TAGS), in_order(table.agent)
     angles = np.linspace(0, 2 * np.pi, len(tags) + 1)
-    figure, panels = canvas(2, width=11, height=4.6, projection="polar")
+    figure, panels = canvas(2, width=12.5, height=4.6, projection="polar")
     for axes, column, title in zip(
         panels, ("score", "published"), ("ours", "published"), strict=True
     ):
@@ -78,7 +78,7 @@ def radar_section(table: pd.DataFrame) -> Section:
             values = means[column].xs(agent, level="agent").reindex([*tags, tags[0]])
             axes.plot(angles, values, "o-", markersize=4, color=colours(agents)[agent])
         axes.set(title=title, ylim=(0, 1.05), xticks=angles[:-1], xticklabels=tags, yticks=[0.5, 1])
-        axes.tick_params(axis="x", pad=14)
+        axes.tick_params(axis="x", pad=22)
     add_legend(figure, agents)
     coverage = "Means over the experiments that each agent ran; Figure 8 has their coverage."
     return Section("figure7_radar", "Figure 7: capabilities", coverage, means, figure)
@@ -129,7 +129,7 @@ def deep_sea_section(runs: pd.DataFrame) -> Section:
             axes.plot(unsolved["size"], unsolved.most_episodes, "x", color=colour, markersize=9)
         dithering = np.arange(10, 15)
         axes.plot(dithering, 2.0**dithering, "k:")
-        axes.set(title=f"{kind} (×: unsolved; dotted: 2^size)")
+        axes.set(title=f"{kind} (×: unsolved; dotted: 2^size)", xlim=(8, 52))
     add_legend(figure, agents)
     coverage = "The first episode that meets bsuite's rule: a mean over the runs that met it."
     return Section("deep_sea", "Episodes to solve DeepSea", coverage, table, figure)
