@@ -69,7 +69,8 @@ PROBES = {
 # Each goes back to the paper's setting.
 WITHOUT = {
     "sphere index": {"model.enn.sphere": False, "model.enn.index_dim": 2},
-    "smaller prior": {"model.enn.prior_scale": 1.0},
+    "shortcut": {"model.enn.shortcut": False},
+    "Adam's epsilon": {"model.adam_epsilon": 1e-8},
     "two acting indices": {"model.acting_indices": 1},
     "reward scaling": {"model.normalise_rewards": False},
     "observation scaling": {"model.normalise_observations": False},

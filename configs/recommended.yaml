@@ -5,7 +5,8 @@ model:
     init_args:
       index_dim: 4
       sphere: true
-      prior_scale: 0.5
+      shortcut: true
+  adam_epsilon: 1e-4
   num_indices: 8
   acting_indices: 2
   normalise_rewards: true

@@ -234,8 +234,9 @@ class ENNDQN(LeanModule):
         self._clipping.apply(weights)
 
     def on_train_start(self) -> None:
-        # The optimiser's saved state has just brought back the saved rate.
-        self.learner.optimizer.param_groups[0]["lr"] = self.settings.learning_rate
+        # The optimiser's saved state has just brought back the saved settings.
+        (group,) = self.learner.optimizer.param_groups
+        group.update(lr=self.settings.learning_rate, eps=self.settings.adam_epsilon)
 
     def teardown(self, stage: str) -> None:
         self._cpu_mode.leave()

@@ -22,6 +22,7 @@ class Settings:
         double_q: Let the online network choose the target's action.
         huber: Use Huber's loss in place of the squared TD error.
         learning_rate: Adam's step size.
+        adam_epsilon: Gradients below this size make steps in proportion to them.
         batch_size: Transitions in an update.
         num_indices: Epistemic indices in an update.
         l2: λ, the weight of the sum of squared parameters in the loss.
@@ -52,6 +53,7 @@ class Settings:
     double_q: bool = False
     huber: bool = False
     learning_rate: float = 1e-3
+    adam_epsilon: float = 1e-8
     batch_size: int = 128
     num_indices: int = 20
     l2: float = 0.0
@@ -75,7 +77,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("discount", "epsilon", "target_rate"):
             require_between(f"model.{name}", getattr(self, name), 0, 1)
-        for name in ("learning_rate", "target_rate"):
+        for name in ("learning_rate", "adam_epsilon", "target_rate"):
             require_positive(f"model.{name}", getattr(self, name))
         for name in ("l2", "random_steps", "epsilon_decay_steps", "average_over"):
             require_between(f"model.{name}", getattr(self, name), 0)

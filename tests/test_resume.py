@@ -168,6 +168,13 @@ def test_changed_settings_take_effect_and_are_kept():
     assert checkpoint("run")["enndqn"]["ranks"][0]["replay"]["rows"] == 13
 
 
+def test_a_changed_adam_epsilon_takes_effect():
+    fit("run", f"{CATCH} --trainer.max_steps 10")
+    before = checkpoint("run")["state_dict"]
+    resume("run", "--model.adam_epsilon 1e30 --trainer.max_steps 15")
+    torch.testing.assert_close(checkpoint("run")["state_dict"], before, atol=1e-20, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("change", "name"),
     [

@@ -21,7 +21,10 @@ from enndqn.update.plain import PlainPath
 from tests.toy_networks import Branching, Linear
 
 INPUTS, SIZE = 19, 37  # neither is a multiple of a vector's width
-DEEP_EPINET = partial(Epinet, epinet_hidden=(15, 15), index_dim=8, prior_hidden=(5, 5))
+DEEP_EPINET = partial(
+    Epinet, epinet_hidden=(15, 15), index_dim=8, prior_hidden=(5, 5), shortcut=True
+)
+SHORTCUT = partial(Epinet, hidden=(9, 6), epinet_hidden=(5,), index_dim=5, shortcut=True)
 GRAPHED = [Ensemble, Dropout, Hypermodel, EnsemblePlus, DEEP_EPINET, Linear]
 
 
@@ -82,9 +85,7 @@ def traced_only(monkeypatch):
     monkeypatch.setattr(graph, "compile_for_cpu", interpret)
 
 
-@pytest.mark.parametrize(
-    "factory", [MLP, Epinet, partial(Epinet, hidden=(9, 6), epinet_hidden=(5,), index_dim=5)]
-)
+@pytest.mark.parametrize("factory", [MLP, Epinet, SHORTCUT])
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(("options", "actions"), [(False, 3), (True, 6)])
 def test_the_kernel_agrees_with_autograd(factory, sparse, options, actions):
@@ -94,17 +95,29 @@ def test_the_kernel_agrees_with_autograd(factory, sparse, options, actions):
     )
 
 
+@pytest.mark.parametrize("compile", [False, True])
+def test_adams_first_step_is_the_rate_times_g_over_its_size_plus_epsilon(compile):
+    own = learner(MLP, compile=compile, learning_rate=0.1, adam_epsilon=0.01)
+    before = own.weights.online.detach().clone()
+    own.update(batch(0), 0.0)
+    g = own.weights.online.grad
+    torch.testing.assert_close(before - own.weights.online.detach(), 0.1 * g / (g.abs() + 0.01))
+
+
 def assert_same_values(factory):
     plain, tuned = learner(factory, compile=False), learner(factory)
     vectors = [np.zeros(INPUTS), np.eye(INPUTS)[4], np.linspace(-1, 1, INPUTS)]
     observations = [Observation(each.astype("f"), np.zeros(0, "B"), None) for each in vectors]
+    shift = torch.randn_like(plain.weights.online) / 10  # or biases and shortcuts would be 0
+    for each in (plain, tuned):
+        each.weights.online.data += shift
     z = plain.enn.sample_index(6).unflatten(0, (3, 2))
     np.testing.assert_allclose(
         *(each.path.values(observations, z) for each in (plain, tuned)), atol=1e-5
     )
 
 
-@pytest.mark.parametrize("factory", [MLP, Epinet])
+@pytest.mark.parametrize("factory", [MLP, Epinet, SHORTCUT])
 def test_the_kernel_acts_on_the_networks_values(factory):
     assert_same_values(factory)
 

@@ -66,6 +66,7 @@ class Epinet(AdditiveENN):
         prior_hidden: Widths of the prior's hidden layers. With none, the prior is linear.
         prior_scale: Size of the prior function.
         sphere: Draw indices in opposite pairs, from the sphere of radius √index_dim.
+        shortcut: Add a trained term, linear in x and in z, that can cancel a linear prior exactly.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Epinet(AdditiveENN):
         prior_hidden: Sequence[int] = (),
         prior_scale: float = 1.0,
         sphere: bool = False,
+        shortcut: bool = False,
     ) -> None:
         super().__init__()
         require_between("index_dim", index_dim, 1)
@@ -89,6 +91,7 @@ class Epinet(AdditiveENN):
         self.head = Head(inputs, hidden[-1], epinet_hidden, outputs, generator, index_dim)
         particles = Perceptron(inputs, prior_hidden, outputs, generator, (index_dim,))
         self.prior = Prior(Mixture(particles), prior_scale, temperature_power=1.0)
+        self.shortcut = nn.Parameter(torch.zeros(inputs, index_dim * outputs)) if shortcut else None
 
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
         if not self.sphere:
@@ -103,4 +106,8 @@ class Epinet(AdditiveENN):
         assert isinstance(features, Tensor)
         # sg[·] of eq. 5. It covers x too, which a trained torso may have produced.
         x = x.detach() if isinstance(x, Tensor) else x
-        return base + self.head(x, features.detach(), z)
+        q = base + self.head(x, features.detach(), z)
+        if self.shortcut is None:
+            return q
+        slopes = project(x, self.shortcut).unflatten(1, (self.index_dim, -1))
+        return q + torch.einsum("bio,ni->nbo", slopes, z)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+BETA1, BETA2 = 0.9, 0.999
 
 
-def make_adam(weights: Tensor, learning_rate: float) -> torch.optim.Adam:
-    optimizer = torch.optim.Adam([weights], learning_rate, (BETA1, BETA2), EPSILON)
+def make_adam(weights: Tensor, learning_rate: float, epsilon: float) -> torch.optim.Adam:
+    optimizer = torch.optim.Adam([weights], learning_rate, (BETA1, BETA2), epsilon)
     optimizer.state[weights] = {
         "step": torch.tensor(0.0),
         "exp_avg": torch.zeros_like(weights),
@@ -29,7 +29,7 @@ class AdamState:
         """Count a step. Returns its size and epsilon, with both bias corrections folded in."""
         self._steps[()] = steps = self._steps.item() + 1
         root = (1 - BETA2**steps) ** 0.5
-        return self._group["lr"] * root / (1 - BETA1**steps), EPSILON * root
+        return self._group["lr"] * root / (1 - BETA1**steps), self._group["eps"] * root
 
 
 def adam_step(

@@ -27,7 +27,7 @@ _PARTICLES = "prior.function.particles.0.weight"
 def covers(weights: Weights) -> bool:
     """Whether an MLP's or an Epinet's layers are the kernel's."""
     linear_prior = "prior.function.particles.1.weight" not in weights.frozen
-    names = list(weights.shapes)
+    names = [name for name in weights.shapes if name != "shortcut"]
     return names == (kernel.LAYOUT if weights.frozen else kernel.LAYOUT[:6]) and linear_prior
 
 
@@ -43,7 +43,9 @@ class FusedPath(PlainPath):
             log.info("Compiling the update, once for this machine (up to a minute).")
         shapes = weights.shapes
         dim, units = shapes.get("head.from_index", (0, 0))
-        self._sizes = np.array([*shapes["base.0.weight"], *shapes["base.2.weight"], units, dim])
+        _, shortcuts = shapes.get("shortcut", (0, 0))
+        base = (*shapes["base.0.weight"], *shapes["base.2.weight"])
+        self._sizes = np.array([*base, units, dim, shortcuts])
         self._actions = shapes["base.2.weight"][1]
         weights.online.grad = torch.zeros_like(weights.online)
         self._gradient = weights.online.grad.numpy()

@@ -22,7 +22,7 @@ entry: Any = njit(cache=True, **_OPTIONS)
 _NO_WRAPPERS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # quicker to compile
 helper: Any = njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
 
-# The order of the parameters in the flat vector.
+# The order of the parameters in the flat vector, after the shortcut if there is one.
 LAYOUT = [
     *(f"base.{layer}.{kind}" for layer in range(3) for kind in ("weight", "bias")),
     *(f"head.{name}" for name in ("from_index", "from_input", "from_features", "bias")),
@@ -31,6 +31,7 @@ LAYOUT = [
 
 
 class Net(NamedTuple):
+    shortcut: Array  # [inputs, index_dim × actions], or [inputs, 0]
     w1: Array  # [inputs, hidden 1]
     b1: Array
     w2: Array  # [hidden 1, hidden 2]
@@ -47,14 +48,15 @@ class Net(NamedTuple):
 
 @helper
 def _unpack(vector: Array, sizes: Array) -> Net:
-    inputs, h1, h2, actions, units, dim = sizes
+    inputs, h1, h2, actions, units, dim, shortcuts = sizes
     base = [inputs * h1, h1, h1 * h2, h2, h2 * actions, actions]
     head = [dim * units, inputs * units, h2 * units, units, units * actions * dim, actions * dim]
-    parts, start = [], 0
+    parts, start = [], inputs * shortcuts
     for count in base + head:
         parts.append(vector[start : start + count])
         start += count
     return Net(
+        vector[: inputs * shortcuts].reshape(inputs, shortcuts),
         parts[0].reshape(inputs, h1),
         parts[1],
         parts[2].reshape(h1, h2),
@@ -203,6 +205,9 @@ def _forward(
         for a in range(actions):
             for b in range(batch):
                 slopes[i, a * batch + b] = gain * particle[a, b] + net.last_bias[a, i]
+    if net.shortcut.size:
+        learned = _project(net.shortcut, columns, values)
+        _add_to_rows(slopes.reshape(1, slopes.size), learned.ravel())
     for a in range(actions):
         for b in range(batch):
             base[a, b] += net.b3[a] - gain * shift
@@ -255,6 +260,10 @@ def _backward(
     _correlate(d.last, d_weights.reshape(len(z), len(d.last)).T.copy(), z.T.copy())
     _project_backward(d.from_input, columns, values, d_shared)
     _correlate(d.from_features, h2, d_shared)  # and no further: sg[φ] of eq. 5
+    if net.shortcut.size:
+        d_slopes = np.zeros((z.shape[1], actions * batch), float32)
+        _mix(d_slopes, z, dq.reshape(len(z), actions * batch))
+        _project_backward(d.shortcut, columns, values, d_slopes.reshape(-1, batch))
 
     _correlate(d.w3, h2, d_base)
     d_h2, d_second = np.zeros_like(h2), np.zeros_like(h2)

@@ -44,7 +44,9 @@ class Learner:
     ) -> None:
         self.enn, self.objective, self.settings = enn, objective, settings
         self.weights = Weights(enn, inputs)
-        self.optimizer = make_adam(self.weights.online, settings.learning_rate)
+        self.optimizer = make_adam(
+            self.weights.online, settings.learning_rate, settings.adam_epsilon
+        )
         self.generator = torch.Generator().manual_seed(seed)
         self.updates = 0
         self.average = self.weights.target.clone() if settings.average_over else None
