@@ -265,7 +265,8 @@ class ENNDQN(LeanModule):
         self._saved = saved = checkpoint["enndqn"]
         if "ranks" not in saved:
             raise UserError("This checkpoint holds only a policy. Resume from last.ckpt.")
-        for key, value in saved["description"].items():
+        enn = blueprint.up_to_date(saved["description"]["enn"])
+        for key, value in (saved["description"] | {"enn": enn}).items():
             if value != self.description.get(key):
                 raise UserError(f"The checkpoint's {key} differs from this run's: it has {value}.")
 

@@ -65,10 +65,18 @@ def normalised(blueprint: Blueprint) -> Blueprint:
     return describe(resolve(blueprint, ENN))
 
 
+def up_to_date(saved: Blueprint) -> Blueprint:
+    """A checkpoint's blueprint, with the defaults of arguments that later releases added."""
+    return normalised(saved) if _names_shipped(saved) else saved
+
+
+def _names_shipped(blueprint: Blueprint) -> bool:
+    return blueprint["class_path"].rpartition(".")[0] == networks.__name__
+
+
 def identity(description: dict[str, Any]) -> str | None:
     """Text that determines a network's code, unless some of that code is the user's."""
-    shipped = description["enn"]["class_path"].rpartition(".")[0] == networks.__name__
-    if not shipped or description.get("torso") is not None:
+    if not _names_shipped(description["enn"]) or description.get("torso") is not None:
         return None
     settings = description["enn"]["init_args"] | {"prior_scale": None}  # a tensor, not code
     fields = description.get("spaces", {}).get("fields", [])
