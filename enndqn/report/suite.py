@@ -97,6 +97,8 @@ def bars_section(table: pd.DataFrame) -> Section:
             x, own.score, width, yerr=own.score_error, color=colour, hatch=hatch, edgecolor="white"
         )
         axes.plot(x, own.published, "kD", fillstyle="none", markersize=4)
+    for middle in range(1, len(experiments), 2):  # or a missing bar would blur the groups
+        axes.axvspan(middle - 0.5, middle + 0.5, color="0.93", zorder=0)
     axes.set_xticks(range(len(experiments)), experiments, rotation=35, ha="right")
     axes.set(ylim=(0, 1.05), title="hatched: not all of the experiment's ids or episodes")
     add_legend(figure, agents, published=True)
