@@ -133,6 +133,14 @@ def test_real_runs_of_every_experiment_are_scored_and_load_in_bsuite(mnist_dir):
     assert len(table("runs")) == 24
 
 
+def test_the_default_agent_is_not_pooled_with_the_papers_epinet():
+    short = "--env.id catch/0 --env.max_episodes 2 --model.compile false"
+    fit("runs/a", f"{short} --model.discount 0.9")
+    fit("runs/b", f"{short} --config bsuite/epinet")
+    cli("report runs")
+    assert sorted(table("figure8_scores").agent) == ["epinet", "recommended"]
+
+
 def test_a_users_names_stay_text_and_a_damaged_run_is_listed():
     name = r"=1+<script>$\oops$"
     write_bandit(name, 0, per_step=1, steps=10)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from bsuite import sweep
 
-from enndqn.configuration import NETWORKS, read_config
+from enndqn.configuration import NETWORKS, read_config, recommended
 from enndqn.errors import UserError
 from enndqn.runs import RunFolder
 
@@ -32,7 +32,10 @@ def find_runs(root: Path) -> tuple[pd.DataFrame, list[str]]:
 
 def _row(folder: RunFolder) -> dict[str, Any]:
     summary = folder.read_summary()
-    env = read_config(str(folder.config)).get("env", {})
+    config = read_config(str(folder.config))
+    env = config.get("env", {})
+    # A sweep names its agents. A plain fit goes by its network, which two shipped agents share.
+    name = "recommended" if _includes(config, recommended()) else summary["enn"]
     # What sets this run apart from the standard protocol for its id.
     variant = {key: env[key] for key in ("kwargs", "wrappers") if env.get(key)}
     if (copies := env.get("num_envs", 1) * summary.get("ranks", 1)) > 1:
@@ -40,11 +43,17 @@ def _row(folder: RunFolder) -> dict[str, Any]:
     kinds = {"testbed": "testbed", "enndqn/NeuralBandit-v0": "bandit"}
     scored = summary["env"] in sweep.SETTINGS and not variant and folder.bsuite.exists()
     return summary | {
-        "agent": folder.read_job().get("agent", summary["enn"]),
+        "agent": folder.read_job().get("agent", name),
         "kind": kinds.get(summary["env"], "bsuite" if scored else "other"),
         "variant": json.dumps(variant) if variant else "",
         "folder": folder,
     }
+
+
+def _includes(whole: Any, part: Any) -> bool:
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(_includes(whole.get(key), value) for key, value in part.items())
+    return bool(whole == part)
 
 
 def in_order(agents: Any) -> list[str]:
