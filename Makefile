@@ -1,18 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e
-# pip would byte-compile on one core. A few packages ship files that do not compile, harmlessly.
-BYTE_COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
+# pip compiles nothing, so Python must keep the bytecode of the few modules that it does import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-all lint benchmark
 
 run: .venv/.installed
 	$(BIN)/python -m enndqn fit --config bsuite/epinet --env.id deep_sea/5 --env.max_episodes 400
 
-test: .venv/.installed-dev
+test: .venv/.kernel
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-test-all: .venv/.installed-dev
+test-all: .venv/.kernel
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m ''
 
 # mypy and import-linter cannot follow the package's mapping, so they get a copy laid out like the wheel.
@@ -27,15 +27,19 @@ lint: .venv/.installed-dev
 benchmark: .venv/.installed-benchmark
 	for name in speed breakdown scaling startup; do $(BIN)/python -m benchmarks.$$name || exit; done
 
+# One update compiles the kernel, which each of pytest's workers would otherwise do at once.
+.venv/.kernel: enndqn/update/kernel.py .venv/.installed-dev
+	run=$$(mktemp -d) && trap 'rm -r "$$run"' EXIT && $(BIN)/python -m enndqn fit \
+		--trainer.accelerator cpu --trainer.max_steps 1 --trainer.default_root_dir "$$run"
+	touch $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
-	$(BYTE_COMPILE)
 	touch $@
 
 .venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[$*]'
-	$(BYTE_COMPILE)
 	touch $@

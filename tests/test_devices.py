@@ -38,6 +38,7 @@ def assert_ranks_share_weights():
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_ranks_solve_deep_sea_with_equal_weights_and_different_episodes():
     flags = "--config bsuite/epinet --env.id deep_sea/0 --env.stop_when_solved true"
     done = python(f"-m enndqn fit {flags} {RANKS} {SAVE_EACH} --trainer.accelerator cpu")
@@ -80,6 +81,8 @@ def test_uneven_episodes_resume_exactly_after_one_rank_is_signalled(capsys):
     assert torchrun("run", "--ckpt_path last") == [0, 0]
     assert_ranks_share_weights()
     assert_same_run("unbroken", "run")
+    first, second = (list(own["return"]) for _, own in episodes("run").groupby("rank"))
+    assert first[:5] != second[:5]
 
     quieten()
     with pytest.raises(UserError, match=r"add --trainer.num_nodes 1"):

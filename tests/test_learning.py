@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.driving import PLAIN, episodes, fit, summary
+from tests.driving import NETS, PLAIN, episodes, fit, summary
 
 slow = pytest.mark.slow
 LEARN = "--model.batch_size 32 --model.num_indices 4 --model.learning_rate 3e-3"
@@ -19,13 +19,7 @@ def test_the_epinet_solves_a_deep_sea_that_epsilon_greedy_does_not():
 
 
 @pytest.mark.parametrize(
-    "net",
-    [
-        "mlp",
-        "epinet",
-        "hypermodel",
-        *(pytest.param(n, marks=slow) for n in ("dropout", "ensemble", "ensemble_plus")),
-    ],
+    "net", [n if n in ("mlp", "epinet") else pytest.param(n, marks=slow) for n in NETS]
 )
 def test_every_network_learns_catch(net):
     fit("run", f"--config bsuite/{net} --env.id catch/0 --env.max_episodes 400")

@@ -60,6 +60,7 @@ def test_the_wheel_holds_every_file_and_trains(source):
     assert_trains(wheel, sys.executable, "-m", "enndqn")
 
 
+@pytest.mark.slow
 def test_a_git_url_installs_a_script_that_trains(source):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "test"]):

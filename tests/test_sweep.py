@@ -97,6 +97,7 @@ def test_ctrl_c_saves_and_only_a_runs_length_may_change_afterwards():
     assert summary(run)["episodes"] == limit
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_runs_fits_and_testbed_problems_with_a_users_network(capsys):
     cluster_utils = pytest.importorskip("ray.cluster_utils")
     network = "enn: tests.toy_networks.Linear, compile: false"
