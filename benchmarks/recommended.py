@@ -7,7 +7,7 @@ finished runs there, and prints their medians.
 import argparse
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,6 @@ class Task:
         return float("inf") if value is None or ran_out else value
 
 
-MOUNTAIN_CAR = Task("MountainCar-v0", "mean_return", {"trainer.max_steps": 119_872})
 GREEDY_100 = {
     "env.kwargs": {"size": 100},
     "env.max_episodes": 6000,
@@ -49,22 +48,31 @@ GREEDY_100 = {
     "evaluation.episodes": 1,
     "evaluation.stop_at_return": 0.98,  # the only return above 0 is 0.99
 }
+OTHER_UNITS = {
+    "env.wrappers": [
+        {
+            "class_path": "gymnasium.wrappers.RescaleObservation",
+            "init_args": {"min_obs": 0, "max_obs": 1000},
+        }
+    ],
+    "trainer.max_steps": 19_872,
+}
 # 128 steps come before the first update, so these limits are round numbers of environment steps.
 TARGETS = {
-    "DeepSea 50": Task("deep_sea/20", "solved_episode", seeds=5),
+    "DeepSea 50": Task("deep_sea/20", "solved_episode", {"env.max_episodes": 2000}, seeds=5),
     **{
         f"stochastic DeepSea {10 + 2 * i}": Task(f"deep_sea_stochastic/{i}", "solved_episode")
         for i in (0, 5, 10)
     },
     "CartPole": Task("CartPole-v1", "mean_return", {"trainer.max_steps": 49_872}),
     "Acrobot": Task("Acrobot-v1", "mean_return", {"trainer.max_steps": 99_872}),
-    "MountainCar": MOUNTAIN_CAR,
+    "MountainCar": Task("MountainCar-v0", "mean_return", {"trainer.max_steps": 119_872}),
     "DeepSea 100": Task("bsuite/deep_sea-v0", "episodes", GREEDY_100),
 }
 PROBES = {
-    "DeepSea 30": Task("deep_sea/10", "solved_episode", {"env.max_episodes": 1500}),
+    "DeepSea 50": replace(TARGETS["DeepSea 50"], seeds=3),
     "catch x 0.001": Task("catch_scale/0", "total_regret", {"env.max_episodes": 1000}),
-    "MountainCar": MOUNTAIN_CAR,
+    "Acrobot in other units": Task("Acrobot-v1", "mean_return", OTHER_UNITS),
 }
 # Each goes back to the paper's setting.
 WITHOUT = {
@@ -76,7 +84,7 @@ WITHOUT = {
     "observation scaling": {"model.normalise_observations": False},
     "large replay": {"model.replay_size": 10_000},
     "recency": {"model.recency": 1},
-    "slower target": {"model.target_period": 4},
+    "soft target": {"model.target_period": 4, "model.target_rate": 1},
     "weight average": {"model.average_over": 0},
 }
 
@@ -87,7 +95,7 @@ def plan(part: str, out: Path) -> list[tuple[str, str, Task, Job]]:
         (without, name, task, job)
         for without, changes in ({"nothing": {}} | variants).items()
         for name, task in tasks.items()
-        for job in task.jobs(out / slug(f"without {without}"), changes)
+        for job in task.jobs(out / slug(f"without {without}") / slug(name), changes)
     ]
 
 

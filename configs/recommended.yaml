@@ -13,5 +13,6 @@ model:
   normalise_observations: true
   replay_size: 200_000
   recency: 3
-  target_period: 20
+  target_period: 5
+  target_rate: 0.1
   average_over: 2000

@@ -13,6 +13,7 @@ from enndqn.envs.spaces import Observation
 from enndqn.sparse import Inputs
 
 SPREAD = 3.0  # larger inputs let a small network learn sharp changes in value sooner
+NEAR_UNIT_SIZE = (0.1, 10.0)  # bounds on the largest root mean square of an input
 
 
 class ObservationScale(nn.Module):
@@ -32,7 +33,7 @@ class ObservationScale(nn.Module):
         self.register_load_state_dict_post_hook(ObservationScale._refresh)
 
     def fit(self, x: Inputs) -> None:
-        """Leaves alone flags, constants, and inputs that are sparse on any rank."""
+        """Leaves alone flags, constants, and observations that are sparse or near unit size."""
         dense = isinstance(x, Tensor)
         if not all(ranks.gather(dense)):
             return
@@ -41,9 +42,13 @@ class ObservationScale(nn.Module):
         mean = ranks.average(x.mean(0))
         deviation = ranks.average((x - mean).square().mean(0)).sqrt()
         not_flags = ranks.average((x * (x.abs() - 1)).abs().mean(0)) > 0  # beyond −1, 0 and 1
-        varies = deviation > 1e-6 * mean.abs()
+        numbers = not_flags & (deviation > 1e-6 * mean.abs())
+        # These need no help, and centred on the first states they explore less (MountainCar).
+        least, most = NEAR_UNIT_SIZE
+        if not numbers.any() or least <= mean.hypot(deviation)[numbers].max() <= most:
+            return
         self.mean.copy_(mean)
-        self.gain.copy_(torch.where(not_flags & varies, 1 / deviation, 0))
+        self.gain.copy_(torch.where(numbers, 1 / deviation, 0))
         self._refresh()
 
     def _refresh(self, *_: object) -> None:

@@ -17,7 +17,7 @@ class Settings:
         discount: γ.
         clip_rewards: Learn from rewards clipped to ±1.
         normalise_rewards: Learn from rewards divided by the largest so far.
-        normalise_observations: Standardise observations on those of the random steps.
+        normalise_observations: Standardise observations that are far from unit size.
         n_steps: Steps of reward before the TD target bootstraps.
         double_q: Let the online network choose the target's action.
         huber: Use Huber's loss in place of the squared TD error.

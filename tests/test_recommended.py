@@ -70,13 +70,20 @@ def test_scaling_the_rewards_changes_no_action_and_scales_the_values(path):
 
 def test_numbers_are_standardised_but_not_flags_constants_or_pixels():
     scale = ObservationScale(3)
-    scale.fit(torch.tensor([[8.0, 0, 5, 0.2], [12, 1, 5, 0.4]]))
-    scaled = scale(torch.tensor([[10.0, 1, 7, 0.3], [4, 0, 5, 0.9]]))
+    scale.fit(torch.tensor([[80.0, 0, 5, 0.2], [120, 1, 5, 0.4]]))
+    scaled = scale(torch.tensor([[100.0, 1, 7, 0.3], [40, 0, 5, 0.9]]))
     torch.testing.assert_close(
         scaled, torch.tensor([[0, 1, 7, 0.3], [-3 * math.log(4), 0, 5, 0.9]])
     )
-    x = torch.tensor([[10.0, 1, 7], [4, 0, 5]])
+    x = torch.tensor([[100.0, 1, 7], [40, 0, 5]])
     torch.testing.assert_close(scale.of_batch(x), scaled[:, :3])
+
+
+@pytest.mark.parametrize(("size", "scaled"), [(0.09, True), (0.11, False), (9, False), (11, True)])
+def test_observations_near_unit_size_pass_as_they_are(size, scaled):
+    scale, x = ObservationScale(3), torch.tensor([[size, 0.001, 50], [-size, 0.002, 50]])
+    scale.fit(x)
+    assert scale(x).equal(x) != scaled
 
 
 def test_sparse_observations_stay_sparse():
@@ -90,21 +97,25 @@ class Magnified(gymnasium.ObservationWrapper):
         return observation * 1024
 
 
-def test_the_units_of_observations_change_nothing():
+class Shrunk(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation / 1024
+
+
+def test_tiny_and_huge_units_of_observations_give_the_same_run():
     task = f"--env.id CartPole-v1 {QUICK} --trainer.max_steps 200"
-    fit("plain", task)
+    fit("shrunk", f"{task} --env.wrappers [{__name__}.Shrunk]")
     fit("magnified", f"{task} --env.wrappers [{__name__}.Magnified]")
-    assert episodes("plain").equals(episodes("magnified"))
+    assert episodes("shrunk").equals(episodes("magnified"))
     observation = np.array([0.1, -0.2, 0.03, 0.4], np.float32)
-    plain, magnified = (enndqn.load(f"{n}/checkpoints/last.ckpt") for n in ("plain", "magnified"))
-    assert (plain.q_values(observation) == magnified.q_values(observation * 1024)).all()
+    tiny, huge = (enndqn.load(f"{n}/checkpoints/last.ckpt") for n in ("shrunk", "magnified"))
+    assert (tiny.q_values(observation / 1024) == huge.q_values(observation * 1024)).all()
 
 
 def test_a_users_torso_gets_observations_as_they_are():
     torso = f"--model.torso torch.nn.Identity {PLAIN}"
-    assert not fit(
-        "run", f"--env.id CartPole-v1 {QUICK} {torso} --trainer.max_steps 1"
-    ).agent.scale.active
+    task = f"--env.id CartPole-v1 --env.wrappers [{__name__}.Magnified] --trainer.max_steps 1"
+    assert not fit("run", f"{task} {QUICK} {torso}").agent.scale.active
 
 
 def test_indices_on_the_sphere_come_in_opposite_pairs():

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+LOUD = 100  # noise this large brings observation scaling into play
 CUE_SPACES = {
     "box": spaces.Box(0, 1, (1, 3), np.float64),
     "discrete": spaces.Discrete(3, start=-1),
@@ -15,7 +16,7 @@ CUE_SPACES = {
     "multibinary": spaces.MultiBinary(3),
     "pixels": spaces.Box(0, 255, (6, 6, 3), np.uint8),
     "tuple": spaces.Tuple([spaces.Discrete(2), spaces.Discrete(3)]),
-    "dict": spaces.Dict(noise=spaces.Box(0, 1, (2,)), inner=spaces.Dict(cue=spaces.Discrete(3))),
+    "dict": spaces.Dict(noise=spaces.Box(0, LOUD, (2,)), inner=spaces.Dict(cue=spaces.Discrete(3))),
     "mixed": spaces.Dict(image=spaces.Box(0, 255, (6, 6, 3), np.uint8), noise=spaces.Discrete(2)),
 }
 
@@ -40,7 +41,7 @@ class Cue(gymnasium.Env):
             "multibinary": np.eye(3, dtype=np.int8)[cue],
             "pixels": image,
             "tuple": (coin, cue),
-            "dict": {"noise": self.np_random.random(2, np.float32), "inner": {"cue": cue}},
+            "dict": {"noise": LOUD * self.np_random.random(2, np.float32), "inner": {"cue": cue}},
             "mixed": {"image": image, "noise": coin},
         }[self.kind]
         return self.observation, {}
@@ -105,11 +106,14 @@ class Walk(gymnasium.Env):
         super().reset(seed=seed)
         self.rng = self.np_random if self.seeded else np.random.default_rng()
         self.time, self.length = 0, self.np_random.integers(2, self.longest)
-        return np.array([0, self.rng.random()], np.float32), {}
+        return self.observe(), {}
+
+    def observe(self):
+        return np.array([self.time, LOUD * self.rng.random()], np.float32)
 
     def step(self, action):
         self.time, self.steps = self.time + 1, self.steps + 1
-        observation, reward = np.array([self.time, self.rng.random()], np.float32), float(action)
+        observation, reward = self.observe(), float(action)
         if self.steps == self.at and self.exposed and Path("armed").exists():
             if self.fault == "raise":
                 raise ZeroDivisionError("the simulator broke")
