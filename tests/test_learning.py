@@ -59,6 +59,7 @@ def test_masks_hold_in_warm_up_in_acting_and_in_the_target(path):
 @pytest.mark.parametrize("n_steps", [1, 3])
 def test_a_time_limit_bootstraps_from_the_true_last_observation(n_steps):
     task = "--env.id Toy/Drip-v0 --trainer.max_steps 500 --model.discount 0.8"
+    task += " --model.target_rate 1"  # so that the values settle in time
     policy = fit("run", f"{task} {LEARN} --model.n_steps {n_steps}").agent.policy()
     # Ending at the limit would give 1, and bootstrapping from the next reset 2.8.
     assert policy.q_values(1).mean() == pytest.approx(1 / (1 - 0.8), abs=0.15)
