@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
+from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader, set_parsing_settings
 
 from enndqn.errors import UserError, suggest
 
@@ -97,6 +97,8 @@ def expand(arguments: Sequence[str], command: str) -> list[str]:
 
 
 def parse(parser: ArgumentParser, flags: Sequence[str]) -> Namespace:
+    # Or a class_path in a sweep's `set` would gain every default, and a wrapper `env: null`.
+    set_parsing_settings(instantiate_subclass_spec_in_any=False)
     known = [option[2:] for action in parser._actions for option in action.option_strings]
     if "model.enn" in known:  # or the default network's arguments would pass to the one named
         parser.set_defaults({"model.enn": None})

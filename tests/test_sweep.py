@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import yaml
 
 from enndqn.configuration import read_config, shipped_configs
 from enndqn.sweep.job import run_job
@@ -44,6 +45,18 @@ def test_a_grid_varies_settings_and_names_the_agents():
     jobs = sweep.jobs(Path("out"))
     assert [job.agent for job in jobs] == ["mlp l2=1", "mlp l2=3"] * 4  # the four data ratios
     assert {"--input_dim=2", "--data_ratio=1000", "--model.l2=3"} <= set(jobs[-1].flags)
+
+
+@pytest.mark.parametrize("flag", ["--set '{env.wrappers: %s}'", "--grid '{env.wrappers: [%s]}'"])
+def test_a_wrapper_reaches_a_sweeps_runs_as_it_was_written(flag, monkeypatch):
+    monkeypatch.setattr(
+        "enndqn.sweep.command.run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs)
+    )
+    stack = "[{class_path: gymnasium.wrappers.FrameStackObservation, init_args: {stack_size: 2}}]"
+    Path("short.yaml").write_text("env: {id: memory_size/0, max_episodes: 2}")
+    cli(f"sweep --configs [short.yaml] {flag % stack} --out out")
+    (config,) = Path("out").rglob("config.yaml")
+    assert yaml.safe_load(config.read_text())["env"]["wrappers"] == yaml.safe_load(stack)
 
 
 def test_a_sweep_survives_failures_skips_what_is_done_and_matches_lone_runs(capsys):
