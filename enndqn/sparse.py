@@ -15,6 +15,14 @@ class Sparse(NamedTuple):
 Inputs: TypeAlias = Tensor | Sparse
 
 
+def only_one_hot(x: Inputs) -> Inputs:
+    """x, with zeros in place of each row that is not one-hot."""
+    values = x if isinstance(x, Tensor) else x.values
+    one_hot = ((values != 0).sum(-1) == 1) & (values.sum(-1) == 1)  # [batch]
+    values = values * one_hot[..., None]
+    return values if isinstance(x, Tensor) else Sparse(x.columns, values)
+
+
 def densify(x: Inputs, width: int) -> Tensor:
     if isinstance(x, Tensor):
         return x

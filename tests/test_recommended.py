@@ -124,6 +124,16 @@ def test_indices_on_the_sphere_come_in_opposite_pairs():
     assert z[3:].equal(-z[:2])
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_shortcut_is_a_table_for_one_hot_inputs_alone(sparse):
+    enn, z = Epinet(2, 1, index_dim=1, shortcut=True), torch.tensor([[2.0]])
+    x = torch.tensor([[1.0, 0], [0, 1], [0, 0], [2, 0], [1, 1], [0.5, 0.5], [2, -1]])
+    x = Sparse(torch.tensor([[0, 1]] * 7), x) if sparse else x
+    before = enn(x, z)
+    enn.shortcut.data = torch.tensor([[3.0], [5.0]])
+    assert (enn(x, z) - before).flatten().tolist() == pytest.approx([6, 10, 0, 0, 0, 0, 0])
+
+
 def test_the_policy_has_the_averaged_weights_and_training_does_not():
     task = f"--env.id CartPole-v1 {QUICK} --trainer.max_steps 300"
     averaged, last = (fit(n, f"{task} --model.average_over {n}").agent for n in (100, 0))

@@ -42,11 +42,11 @@ def batch(seed, sparse=False, masked=False, actions=3, device="cpu"):
     torch.manual_seed(seed)
 
     def x():
+        values = torch.randn(SIZE, 2 if sparse else INPUTS)
+        values[::3] = torch.eye(values.shape[1])[1]  # the shortcut reads only one-hot rows
         if sparse:
-            return Sparse(
-                torch.randint(INPUTS, (SIZE, 2)).to(device), torch.randn(SIZE, 2).to(device)
-            )
-        return torch.randn(SIZE, INPUTS).to(device)
+            return Sparse(torch.randint(INPUTS, (SIZE, 2)).to(device), values.to(device))
+        return values.to(device)
 
     legal = torch.rand(SIZE, actions) < 0.5
     legal[range(SIZE), torch.randint(actions, (SIZE,))] = True
@@ -106,12 +106,12 @@ def test_adams_first_step_is_the_rate_times_g_over_its_size_plus_epsilon(compile
 
 def assert_same_values(factory):
     plain, tuned = learner(factory, compile=False), learner(factory)
-    vectors = [np.zeros(INPUTS), np.eye(INPUTS)[4], np.linspace(-1, 1, INPUTS)]
+    vectors = [np.zeros(INPUTS), *np.outer([1, 2], np.eye(INPUTS)[4]), np.linspace(0, 1, INPUTS)]
     observations = [Observation(each.astype("f"), np.zeros(0, "B"), None) for each in vectors]
     shift = torch.randn_like(plain.weights.online) / 10  # or biases and shortcuts would be 0
     for each in (plain, tuned):
         each.weights.online.data += shift
-    z = plain.enn.sample_index(6).unflatten(0, (3, 2))
+    z = plain.enn.sample_index(8).unflatten(0, (4, 2))
     np.testing.assert_allclose(
         *(each.path.values(observations, z) for each in (plain, tuned)), atol=1e-5
     )

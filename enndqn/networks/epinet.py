@@ -9,7 +9,7 @@ from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Dense, Perceptron, initial_weights, layer_shapes, project
 from enndqn.networks.priors import Prior
-from enndqn.sparse import Inputs
+from enndqn.sparse import Inputs, only_one_hot
 
 
 class Head(nn.Module):
@@ -66,7 +66,7 @@ class Epinet(AdditiveENN):
         prior_hidden: Widths of the prior's hidden layers. With none, the prior is linear.
         prior_scale: Size of the prior function.
         sphere: Draw indices in opposite pairs, from the sphere of radius √index_dim.
-        shortcut: Add a trained term, linear in x and in z, that can cancel a linear prior exactly.
+        shortcut: For one-hot inputs, add a trained table that can cancel the prior state by state.
     """
 
     def __init__(
@@ -109,5 +109,6 @@ class Epinet(AdditiveENN):
         q = base + self.head(x, features.detach(), z)
         if self.shortcut is None:
             return q
-        slopes = project(x, self.shortcut).unflatten(1, (self.index_dim, -1))
+        # On other inputs, a few states would teach it to cancel a linear prior at unseen ones too.
+        slopes = project(only_one_hot(x), self.shortcut).unflatten(1, (self.index_dim, -1))
         return q + torch.einsum("bio,ni->nbo", slopes, z)

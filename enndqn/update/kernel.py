@@ -140,6 +140,21 @@ def _project_backward(d_weight: Array, columns: Array, values: Array, d_out: Arr
 
 
 @helper
+def _only_one_hot(values: Array) -> Array:
+    """`values`, with zeros in place of each observation that is not one-hot."""
+    count, total = np.zeros(values.shape[1], float32), np.zeros(values.shape[1], float32)
+    for slot in range(len(values)):
+        for b in range(values.shape[1]):
+            count[b] += float32(values[slot, b] != 0)
+            total[b] += values[slot, b]
+    kept = np.empty_like(values)
+    for slot in range(len(values)):
+        for b in range(values.shape[1]):
+            kept[slot, b] = values[slot, b] * float32((count[b] == 1) & (total[b] == 1))
+    return kept
+
+
+@helper
 def _activate(out: Array, rows: Array, bias: Array) -> None:
     """out = ReLU(rows + bias)."""
     for j in range(len(rows)):
@@ -206,7 +221,7 @@ def _forward(
             for b in range(batch):
                 slopes[i, a * batch + b] = gain * particle[a, b] + net.last_bias[a, i]
     if net.shortcut.size:
-        learned = _project(net.shortcut, columns, values)
+        learned = _project(net.shortcut, columns, _only_one_hot(values))
         _add_to_rows(slopes.reshape(1, slopes.size), learned.ravel())
     for a in range(actions):
         for b in range(batch):
@@ -263,7 +278,7 @@ def _backward(
     if net.shortcut.size:
         d_slopes = np.zeros((z.shape[1], actions * batch), float32)
         _mix(d_slopes, z, dq.reshape(len(z), actions * batch))
-        _project_backward(d.shortcut, columns, values, d_slopes.reshape(-1, batch))
+        _project_backward(d.shortcut, columns, _only_one_hot(values), d_slopes.reshape(-1, batch))
 
     _correlate(d.w3, h2, d_base)
     d_h2, d_second = np.zeros_like(h2), np.zeros_like(h2)
