@@ -87,6 +87,12 @@ WITHOUT = {
     "soft target": {"model.target_period": 4, "model.target_rate": 1},
     "weight average": {"model.average_over": 0},
 }
+# Where an ingredient plays no part, the run would repeat the one with every ingredient.
+NO_PART = {
+    "DeepSea 50": ["observation scaling", "weight average"],
+    "catch x 0.001": ["shortcut", "observation scaling", "large replay", "weight average"],
+    "Acrobot in other units": ["shortcut", "reward scaling"],
+}
 
 
 def plan(part: str, out: Path) -> list[tuple[str, str, Task, Job]]:
@@ -95,6 +101,7 @@ def plan(part: str, out: Path) -> list[tuple[str, str, Task, Job]]:
         (without, name, task, job)
         for without, changes in ({"nothing": {}} | variants).items()
         for name, task in tasks.items()
+        if without not in NO_PART.get(name, [])
         for job in task.jobs(out / slug(f"without {without}") / slug(name), changes)
     ]
 
