@@ -166,11 +166,14 @@ def test_periodic_evaluation_keeps_the_best_policy_and_disturbs_nothing(capsys):
         "run",
         f"{task} --trainer.max_steps 50 --evaluation.every_n_steps 20 --evaluation.episodes 2",
     )
-    resume("run", "--trainer.max_steps 120")
+    best = Path("run/checkpoints/best.ckpt").read_bytes()
+    # Episodes cut this short return less, whatever the agent has learned.
+    resume("run", "--trainer.max_steps 120 --evaluation.max_episode_steps 3")
     assert_same_run("alone", "run")
     steps, returns = zip(*curves("run")["evaluation/return"], strict=True)
     assert steps == (20, 40, 60, 80, 100, 120)
-    assert returns[-1] < max(returns)
+    assert returns[2:] == (3, 3, 3, 3)
+    assert Path("run/checkpoints/best.ckpt").read_bytes() == best
     assert evaluate(capsys, "run/checkpoints/best.ckpt --episodes 2")["mean_return"] == max(returns)
 
 
@@ -178,10 +181,10 @@ def test_a_run_ends_at_the_return_asked_for_and_goes_on_to_a_higher_one():
     task = f"--env.id CartPole-v1 {QUICK} --model.learning_rate 0.02 --trainer.max_steps 120"
     task += " --evaluation.every_n_steps 20 --evaluation.episodes 2"
     fit("unbroken", task)
-    step, best = max(curves("unbroken")["evaluation/return"], key=lambda point: point[1])
-    assert step < 120
+    *earlier, (_, last) = curves("unbroken")["evaluation/return"]
+    step, best = max(earlier, key=lambda point: point[1])
     fit("run", f"{task} --evaluation.stop_at_return {best}")
     resume("run")
     assert summary("run").items() >= {"updates": step, "finished": True}.items()
-    resume("run", f"--evaluation.stop_at_return {best + 1}")
+    resume("run", f"--evaluation.stop_at_return {max(best, last) + 1}")
     assert_same_run("unbroken", "run")
