@@ -7,17 +7,17 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.timing import Rounds, prepare, time_fit
-from enndqn.agent import ENNDQN
+from enndqn.agent.algorithm import Algorithm
 from enndqn.callbacks.collector import Collector
 from enndqn.callbacks.curves import Curves
 from enndqn.envs.pool import Pool
+from enndqn.learning.learner import Learner
 from enndqn.replay.ring import Replay
-from enndqn.update.learner import Learner
 
 PARTS = [
     ("the update", Learner, "update"),
     ("sampling the batch", Replay, "sample"),
-    ("acting", ENNDQN, "act"),
+    ("acting", Algorithm, "choose"),
     ("the environment", Pool, "call"),
     ("writing the replay", Replay, "add"),
     ("logging", Collector, "_count_episodes"),

@@ -15,10 +15,10 @@ import pandas as pd
 import torch
 from tqdm import tqdm
 
-from enndqn.evaluate import evaluate
-from enndqn.runs import RunFolder, slug
-from enndqn.sweep.local import run_locally
-from enndqn.sweep.plan import Job, Sweep
+from enndqn.cli.evaluate import evaluate
+from enndqn.experiments.sweep.local import run_locally
+from enndqn.experiments.sweep.plan import Job, Sweep
+from enndqn.storage.runs import RunFolder, slug
 
 
 @dataclass(frozen=True)

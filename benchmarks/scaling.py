@@ -8,12 +8,12 @@ import psutil
 import torch
 
 from benchmarks.timing import Rounds, peer, prepare, spread, time_fit
-from enndqn import checkpoints
+from enndqn.agent.settings import Settings
 from enndqn.callbacks.checkpointer import Checkpointer
 from enndqn.envs.copies import Copy, Step
 from enndqn.envs.recipe import Recipe
 from enndqn.replay.ring import Replay
-from enndqn.settings import Settings
+from enndqn.storage import checkpoints
 
 
 def observation_size() -> None:

@@ -19,10 +19,10 @@ import torch
 from lightning.pytorch import Trainer
 from stable_baselines3 import DQN
 
-from enndqn.console import quieten
 from enndqn.envs.recipe import Recipe
-from enndqn.fit.command import Run, fit
-from enndqn.lean import LeanCallback
+from enndqn.experiments.fit.run import Run, fit
+from enndqn.runtime.console import quieten
+from enndqn.training.internals import LeanCallback
 
 WARM_UP = 500  # updates before the clock starts, which include compiling
 

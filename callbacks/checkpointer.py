@@ -4,16 +4,17 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from enndqn import checkpoints, ranks
 from enndqn.callbacks.recorder import Recorder
 from enndqn.errors import UserError, require_between, require_positive
-from enndqn.lean import LeanCallback
+from enndqn.storage import checkpoints
+from enndqn.training.internals import LeanCallback
+from enndqn.training.module import ENNDQN
 
 TIME_SHARE = 0.02  # the most of a run that saves by the clock may take
 CLOCK_PERIOD = 50  # updates between looks at the clock, on which all ranks must agree
@@ -70,7 +71,8 @@ class Checkpointer(LeanCallback, Checkpoint):
         self._due = time.monotonic() + self.saving.every_seconds
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if len(set(ranks.gather(self.recorder.collector.tally.env_steps))) > 1:
+        self._ranks = cast(ENNDQN, pl_module).agent.ranks
+        if len(set(self._ranks.gather(self.recorder.collector.tally.env_steps))) > 1:
             raise UserError(
                 "The ranks found different checkpoints. All nodes must share the folder."
             )
@@ -82,7 +84,8 @@ class Checkpointer(LeanCallback, Checkpoint):
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         step, every = trainer.global_step, self.saving.every_n_steps
         by_count = every is not None and step % every == 0
-        if by_count or (step % CLOCK_PERIOD == 0 and ranks.gather(time.monotonic() > self._due)[0]):
+        by_clock = step % CLOCK_PERIOD == 0 and self._ranks.gather(time.monotonic() > self._due)[0]
+        if by_count or by_clock:
             self._save(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -1,42 +1,58 @@
-"""The curves that go to the Trainer's loggers, against the number of updates."""
+"""The curves of a run, against the number of updates."""
 
 from statistics import fmean
 from typing import Any
 
-from enndqn.agent import ENNDQN
-from enndqn.callbacks.tally import Tally
-from enndqn.envs.copies import Episode
+from lightning.pytorch import Trainer
+
+from enndqn.callbacks.monitors import Monitors
+from enndqn.callbacks.tally import Finished, Tally
+from enndqn.training import internals
+from enndqn.training.module import ENNDQN
+
+NAMES = (
+    *("episode/count", "episode/return", "regret/episode", "regret/total"),
+    *("train/loss", "enn/q_std"),
+)
 
 
 class Curves:
     """A point holds the mean of the episodes since the last one, since each point costs time."""
 
-    def __init__(self) -> None:
+    def __init__(self, tally: Tally, monitors: Monitors) -> None:
+        self._tally, self._monitors = tally, monitors
         self.step = -1  # of the last point
         self.returns: list[float] = []
         self.regrets: list[float] = []
+        tally.listeners.append(self._add)
 
-    def add(self, episode: Episode) -> None:
-        self.returns.append(episode.total_reward)
-        if episode.regret is not None:
-            self.regrets.append(episode.regret)
+    def start(self, trainer: Trainer) -> None:
+        period = internals.log_period(trainer)
+        self._monitors.periods |= dict.fromkeys(NAMES, period)
+        self._periods = ({period} | self._monitors.start(trainer)) - {0}
 
-    def log(self, agent: ENNDQN, tally: Tally) -> None:
-        trainer, step = agent.trainer, agent.learner.updates
-        if step == self.step:
-            return
-        if trainer.loggers and trainer.is_global_zero and agent.steps:
-            point = {
-                "episode/count": tally.episodes,
-                "episode/return": fmean(self.returns) if self.returns else None,
-                "regret/episode": fmean(self.regrets) if self.regrets else None,
-                "regret/total": tally.total_regret,
-                "train/loss": agent.loss,
-                "enn/q_std": agent.q_std(),
-            }
-            for logger in trainer.loggers:
-                logger.log_metrics({name: y for name, y in point.items() if y is not None}, step)
+    def _add(self, finished: Finished) -> None:
+        self.returns.append(finished.episode.total_reward)
+        if finished.episode.regret is not None:
+            self.regrets.append(finished.episode.regret)
+
+    def after_update(self, module: ENNDQN, step: int) -> None:
+        for period in self._periods:
+            if step % period == 0:
+                return self._monitors.check(module.trainer, self.log(module), others=True)
+
+    def log(self, module: ENNDQN) -> set[str]:
+        """Returns the names of the curves that have a new point."""
+        step, tally = module.trainer.global_step, self._tally
+        if step == self.step or not module.agent.steps:
+            return set()
+        returns, regrets = (fmean(each) if each else None for each in (self.returns, self.regrets))
+        values = tally.episodes, returns, regrets, tally.total_regret, module.loss
+        named = zip(NAMES, (*values, module.agent.q_std()), strict=True)
+        point = {name: y for name, y in named if y is not None}
+        self._monitors.publish(module.trainer, point, step)
         self.step, self.returns, self.regrets = step, [], []
+        return set(point)
 
     def state_dict(self) -> dict[str, Any]:
         return {"step": self.step, "returns": list(self.returns), "regrets": list(self.regrets)}

@@ -1,6 +1,6 @@
 """Evaluates the greedy policy during a run, and keeps the best one."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -8,12 +8,14 @@ from typing import Any, cast
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from enndqn import ranks
-from enndqn.agent import ENNDQN
+from enndqn.agent.agent import Agent
+from enndqn.agent.rollouts import MAX_EPISODE_STEPS, play
 from enndqn.callbacks.collector import Collector
 from enndqn.errors import UserError, require_between
-from enndqn.lean import LeanCallback
-from enndqn.rollouts import MAX_EPISODE_STEPS, play
+from enndqn.training.internals import LeanCallback
+from enndqn.training.module import ENNDQN
+
+CURVE = "evaluation/return"
 
 
 @dataclass(frozen=True)
@@ -45,34 +47,37 @@ class Evaluator(LeanCallback):
         self.collector, self.evaluation, self.best_path = collector, evaluation, best_path
         self.best_return: float | None = None
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self.evaluation.every_n_steps:
+            self.collector.monitors.periods[CURVE] = self.evaluation.every_n_steps
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
         period = self.evaluation.every_n_steps
         if not period or trainer.global_step % period:
             return
-        if trainer.is_global_zero:
-            self._evaluate(trainer, cast(ENNDQN, pl_module))
-        self.best_return = ranks.gather(self.best_return)[0]
+        agent, monitors = cast(ENNDQN, pl_module).agent, self.collector.monitors
+        mean = agent.ranks.gather(self._evaluate(agent) if trainer.is_global_zero else None)[0]
+        self.best_return = mean if self.best_return is None else max(mean, self.best_return)
+        monitors.publish(trainer, {CURVE: mean}, trainer.global_step)
+        monitors.check(trainer, {CURVE})
         self._check_goal()
-        trainer.should_stop |= self.collector.reached_goal
+        trainer.should_stop |= self.collector.ending.reached_goal
 
-    def _evaluate(self, trainer: Trainer, agent: ENNDQN) -> None:
-        plan, policy, recipe = self.evaluation, agent.policy(), self.collector.recipe
+    def _evaluate(self, agent: Agent) -> float:
+        plan, policy = self.evaluation, agent.policy()
         # The environment may use global generators.
-        with isolate_rng(include_cuda=False), recipe.make() as env:
+        with isolate_rng(include_cuda=False), self.collector.recipe.make() as env:
             seed = agent.settings.seed
             mean = fmean(play(policy, env, plan.episodes, seed, False, plan.max_episode_steps))
-        for logger in trainer.loggers:
-            logger.log_metrics({"evaluation/return": mean}, trainer.global_step)
         if self.best_return is None or mean >= self.best_return:
-            policy.environment = asdict(recipe)
             policy.save(self.best_path)
-            self.best_return = mean
+        return mean
 
     def _check_goal(self) -> None:
         best, goal = self.best_return, self.evaluation.stop_at_return
-        self.collector.reached_goal = best is not None and goal is not None and best >= goal
+        self.collector.ending.reached_goal = best is not None and goal is not None and best >= goal
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self.best_return is None else {"best_return": self.best_return}

@@ -8,16 +8,16 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-from enndqn.callbacks.collector import Collector
-from enndqn.lean import LeanCallback
+from enndqn.callbacks.ending import Ending
+from enndqn.training.internals import LeanCallback
 
 ENDLESS = "{desc}. No limit is set: Ctrl-C saves and stops."
 
 
 class Progress(LeanCallback, ProgressBar):
-    def __init__(self, collector: Collector) -> None:
+    def __init__(self, ending: Ending) -> None:
         super().__init__()
-        self.collector = collector
+        self.ending = ending
         self._enabled = True
         self._bar: tqdm | None = None
         self._next_draw = 0.0
@@ -33,7 +33,7 @@ class Progress(LeanCallback, ProgressBar):
             self._draw(trainer)
 
     def _draw(self, trainer: Trainer) -> None:
-        tally, limit, now = self.collector.tally, self.collector.max_episodes, time.perf_counter()
+        tally, limit, now = self.ending.tally, self.ending.max_episodes, time.perf_counter()
         shares = [tally.episodes / limit] if limit else []
         shares += [trainer.global_step / trainer.max_steps] if trainer.max_steps > 0 else []
         share = min(max(shares, default=0.0), 1.0)

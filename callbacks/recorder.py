@@ -1,5 +1,6 @@
 """Writes the run folder's tables and summary, and winds them back to a checkpoint on resume."""
 
+import logging
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,14 +12,18 @@ import yaml
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from enndqn import files
-from enndqn.agent import ENNDQN
-from enndqn.callbacks.collector import Collector, Finished
-from enndqn.configuration import network_name
+from enndqn.agent.naming import introduce, name_of
+from enndqn.callbacks.collector import Collector
+from enndqn.callbacks.tally import Finished
 from enndqn.envs import bsuite_rules
-from enndqn.lean import LeanCallback
-from enndqn.runs import RunFolder
-from enndqn.update.flops import count_flops
+from enndqn.learning.flops import count_flops
+from enndqn.networks.blueprint import NETWORKS
+from enndqn.storage import files
+from enndqn.storage.runs import RunFolder
+from enndqn.training.internals import LeanCallback
+from enndqn.training.module import ENNDQN
+
+log = logging.getLogger(__name__)
 
 
 class Recorder(LeanCallback):
@@ -36,7 +41,10 @@ class Recorder(LeanCallback):
         if not trainer.is_global_zero:
             return
         self._trainer, self._started = trainer, time.monotonic() - self._saved["seconds"]
-        self._flops = count_flops(cast(ENNDQN, pl_module).learner)
+        agent = cast(ENNDQN, pl_module).agent
+        self._flops = count_flops(agent.learner, agent.settings.batch_size)
+        self._name = name_of(agent.settings)
+        log.info(introduce(agent.settings))
         self.write_summary(finished=False)
         files.write(self.folder.config, yaml.safe_dump(self.config, sort_keys=False))
         self._wind_back()
@@ -45,7 +53,7 @@ class Recorder(LeanCallback):
         header = "episode,step,return,regret,total_regret"
         self._open(self.folder.episodes, header + ",rank" * (trainer.world_size > 1))
         self._add_rank_column(trainer.world_size > 1)
-        self.collector.listeners.append(self._write_episode)
+        self.collector.tally.listeners.append(self._write_episode)
 
     def _wind_back(self) -> None:
         """Drop what was written after the checkpoint, which the run is about to write again."""
@@ -99,10 +107,11 @@ class Recorder(LeanCallback):
 
     def summary(self, finished: bool) -> dict[str, Any]:
         assert self._trainer is not None
-        agent, tally = cast(ENNDQN, self._trainer.lightning_module), self.collector.tally
+        agent, tally = cast(ENNDQN, self._trainer.lightning_module).agent, self.collector.tally
         summary = {
             "env": self.collector.recipe.id,
-            "enn": network_name(agent.description["enn"]["class_path"]),
+            "agent": self._name,
+            "enn": NETWORKS.name(agent.description["enn"]),
             "seed": agent.settings.seed,
             "episodes": tally.episodes,
             "env_steps": tally.env_steps,
@@ -121,7 +130,7 @@ class Recorder(LeanCallback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._closer.close()
         if self._trainer is not None:
-            self.write_summary(self.collector.finished)
+            self.write_summary(self.collector.ending.finished(trainer))
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException

@@ -8,8 +8,8 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
-from enndqn.callbacks.collector import Collector
-from enndqn.lean import LeanCallback
+from enndqn.callbacks.ending import Ending
+from enndqn.training.internals import LeanCallback
 
 PATIENCE = 10.0  # seconds; launchers forward signals, so one Ctrl-C can arrive twice
 
@@ -17,8 +17,8 @@ PATIENCE = 10.0  # seconds; launchers forward signals, so one Ctrl-C can arrive 
 class Signals(LeanCallback):
     """Lightning would stop in mid-step on Ctrl-C, and exit with status 0 on SIGTERM."""
 
-    def __init__(self, collector: Collector) -> None:
-        self.collector = collector
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
         self._before: dict[int, Any] = {}
 
     def _install(
@@ -32,8 +32,8 @@ class Signals(LeanCallback):
     on_fit_start = on_train_start = _install
 
     def _request_stop(self, number: int, frame: FrameType | None) -> None:
-        if not self.collector.requested_stop:
-            self.collector.requested_stop, self._first = number, time.monotonic()
+        if not self.ending.requested:
+            self.ending.requested, self._first = number, time.monotonic()
         elif time.monotonic() > self._first + PATIENCE:  # the step never ended
             raise KeyboardInterrupt
 

@@ -1,10 +1,24 @@
 """Totals over the episodes of all ranks."""
 
-from typing import Any
+from collections import deque
+from collections.abc import Callable
+from copy import copy
+from typing import Any, NamedTuple
 
 from enndqn.envs import bsuite_rules
 from enndqn.envs.copies import Episode
 from enndqn.metrics import Regret
+
+TOTALS = (
+    *("episodes", "env_steps", "total_return", "total_regret", "recent_returns", "bsuite"),
+    *("solved_episode", "scored_as_solved"),
+)
+
+
+class Finished(NamedTuple):
+    episode: Episode
+    step: int  # environment steps in all when it ended
+    rank: int
 
 
 class Tally:
@@ -19,6 +33,8 @@ class Tally:
         self.bsuite: dict[str, float] = {}
         self.solved_episode: int | None = None
         self.scored_as_solved = False  # solved at one of the episodes that bsuite's score reads
+        self.uncounted: deque[Finished] = deque()  # Some may end with the run's last episode.
+        self.listeners: list[Callable[[Finished], None]] = []
 
     @property
     def is_deep_sea(self) -> bool:
@@ -27,6 +43,12 @@ class Tally:
     @property
     def recent_return(self) -> float:
         return sum(self.recent_returns) / len(self.recent_returns)
+
+    def count_next(self) -> None:
+        finished = self.uncounted.popleft()
+        self.add(finished.episode)
+        for listener in self.listeners:
+            listener(finished)
 
     def add(self, episode: Episode) -> None:
         self.episodes += 1
@@ -44,8 +66,13 @@ class Tally:
                 self.scored_as_solved |= bsuite_rules.is_logged(self.episodes)
 
     def state_dict(self) -> dict[str, Any]:
-        return vars(self) | {"regret": self.regret.state_dict(), "bsuite": dict(self.bsuite)}
+        totals = {name: copy(getattr(self, name)) for name in TOTALS}
+        return {
+            "tally": totals | {"regret": self.regret.state_dict()},
+            "uncounted": [(tuple(episode), step, rank) for episode, step, rank in self.uncounted],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.regret.load_state_dict(state["regret"])
-        vars(self).update(state, regret=self.regret)
+        self.regret.load_state_dict(state["tally"]["regret"])
+        vars(self).update({name: state["tally"][name] for name in TOTALS})
+        self.uncounted = deque(Finished(Episode(*own), *rest) for own, *rest in state["uncounted"])

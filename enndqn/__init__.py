@@ -5,29 +5,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 # In a checkout, envs, callbacks and configs lie beside this package rather than inside it.
-_checkout = Path(__file__).parent.parent
-if (_checkout / "pyproject.toml").is_file():
-    __path__.append(str(_checkout))
+if not Path(__file__).with_name("envs").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
-    from enndqn.agent import ENNDQN
+    from enndqn.agent.agent import Agent
     from enndqn.callbacks.collector import Collector
     from enndqn.errors import UserError
     from enndqn.policy import Policy, load
+    from enndqn.training.module import ENNDQN
 
-__all__ = ["ENNDQN", "Collector", "Policy", "UserError", "load"]
+__all__ = ["ENNDQN", "Agent", "Collector", "Policy", "UserError", "load"]
 
-_MODULES = {
-    "ENNDQN": "agent",
+_HOMES = {
+    "Agent": "agent.agent",
+    "ENNDQN": "training.module",
     "Collector": "callbacks.collector",
     "Policy": "policy",
     "UserError": "errors",
     "load": "policy",
 }
+_MODULES = ("envs", "exploration", "losses", "metrics", "networks")
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` need not wait for torch."""
-    if name not in _MODULES:
+    if name in _MODULES:
+        return import_module(f"enndqn.{name}")
+    if name not in _HOMES:
         raise AttributeError(f"module 'enndqn' has no attribute {name!r}")
-    return getattr(import_module(f"enndqn.{_MODULES[name]}"), name)
+    return getattr(import_module(f"enndqn.{_HOMES[name]}"), name)

@@ -2,11 +2,17 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any
 
 
 class UserError(Exception):
     """Names a cause and its mend. The command line prints it without a traceback."""
+
+
+class Diverged(UserError):
+    def __init__(self, symptom: str) -> None:
+        super().__init__(f"{symptom}. Lower model.learning_rate, or scale or clip the rewards.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -25,3 +31,29 @@ def require_between(name: str, value: float, low: float, high: float = math.inf)
 def require_positive(name: str, value: float) -> None:
     if not 0 < value < math.inf:
         raise UserError(f"{name} must be above 0, not {value}.")
+
+
+def require_known(given: Iterable[str], known: Collection[str], prefix: str = "") -> None:
+    for name in given:
+        if name not in known:
+            raise UserError(f"Unknown setting {prefix}{name}.{suggest(str(name), known)}")
+
+
+def require_unchanged(name: str, before: Any, after: Any) -> None:
+    """For a setting that a saved run was made from. The message names the innermost change."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            require_unchanged(f"{name}.{key}", before.get(key), after.get(key))
+    elif _plain(before) != _plain(after):
+        raise UserError(
+            f"{name} cannot change on resume: the run has {before}, not {after}. Leave it as "
+            "it was, or start a new run."
+        )
+
+
+def _plain(value: Any) -> Any:
+    """A form in which arrays, tuples and lists compare, and in which empty is the same as unset."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()} or None
+    return [*map(_plain, value)] or None if isinstance(value, list | tuple) else value

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from enndqn import checkpoints
 from enndqn.envs.spaces import Field, Spaces
 from enndqn.errors import UserError, require_between
+from enndqn.learning.scaling import ObservationScale
+from enndqn.losses import LOSSES, Loss
 from enndqn.networks import ENN, blueprint
-from enndqn.objectives import objective_for
 from enndqn.replay.observations import to_inputs
-from enndqn.scaling import ObservationScale
+from enndqn.storage import checkpoints
 
 MEAN_OVER = 100  # indices behind the greedy policy's mean
 
@@ -22,7 +22,7 @@ MEAN_OVER = 100  # indices behind the greedy policy's mean
 class Policy(nn.Module):
     """Acts greedily on the mean of the action values over a fixed set of indices.
 
-    Get one from `enndqn.load` or `ENNDQN.policy`. Observations are as the environment gives them.
+    Get one from `enndqn.load` or `agent.policy()`. Observations are as the environment gives them.
     """
 
     indices: Tensor
@@ -33,6 +33,7 @@ class Policy(nn.Module):
         scale: ObservationScale,
         unit: float,
         description: dict[str, Any],
+        loss: Loss,
         indices: Tensor | None = None,
     ) -> None:
         super().__init__()
@@ -41,7 +42,7 @@ class Policy(nn.Module):
         self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
         self._description = description
         self._spaces = Spaces.from_data(description["spaces"])
-        self._objective = objective_for(description["loss"], self._spaces)
+        self._loss = loss  # which says what the network's outputs mean
         self.register_buffer("indices", self._draw(MEAN_OVER, 0) if indices is None else indices)
 
     def act(self, observation: Any, action_mask: Any = None) -> int:
@@ -52,12 +53,12 @@ class Policy(nn.Module):
             if not legal.any():
                 raise UserError("The action_mask allows no action.")
             q = np.where(legal, q, -np.inf)
-        return int(q.argmax()) + self._spaces.first_action
+        return self._spaces.decode_action(int(q.argmax()))
 
     def sample(self, seed: int | None = None) -> "Policy":
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
         index = self._draw(1, seed).to(self.indices.device)
-        policy = Policy(self.enn, self.scale, self._unit, self._description, index)
+        policy = Policy(self.enn, self.scale, self._unit, self._description, self._loss, index)
         policy.environment = self.environment
         return policy
 
@@ -70,7 +71,7 @@ class Policy(nn.Module):
         """`act` for a batch, in tensors only, so that `torch.export` can trace it: [batch]."""
         fields = self._spaces.vector_fields + self._spaces.image_fields
         x = torch.cat([_flatten(field, field.of(observations)) for field in fields], dim=1)
-        q = self._objective.values(self.enn, self.scale(x), self.indices).mean(0)
+        q = self._loss.values(self.enn, self.scale(x), self.indices).mean(0)
         if action_mask is not None:
             q = q.masked_fill(action_mask == 0, -torch.inf)
         return q.argmax(-1) + self._spaces.first_action
@@ -84,7 +85,7 @@ class Policy(nn.Module):
             "state_dict": {
                 name: each.clone() for name, each in self.state_dict().items() if name != "indices"
             },
-            "environment": self.environment,
+            "environment": checkpoints.pack(self.environment),
         }
         checkpoints.write(checkpoint, Path(path))
 
@@ -99,7 +100,7 @@ class Policy(nn.Module):
         vector, pixels, legal = self._spaces.encode(observation, action_mask)
         device = self.indices.device
         x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
-        values = self._objective.values(self.enn, self.scale(x), z.to(device))
+        values = self._loss.values(self.enn, self.scale(x), z.to(device))
         return values[:, 0].cpu().numpy(), legal
 
 
@@ -126,22 +127,32 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     """
     checkpoint = checkpoints.read(Path(path))
     description = checkpoint["enndqn"]["description"]
-    if torso is None and description["torso"] is not None:
-        if not description["torso"]:
-            raise UserError(
-                f"{path} has a torso made in Python. Pass one like it: load(path, torso)."
-            )
-        torso = blueprint.resolve(description["torso"], nn.Module)()
-    if torso is not None:  # Whether it trained decides whether the prior has its own copy.
-        torso.requires_grad_(any(key.startswith("enn.prior.") for key in checkpoint["state_dict"]))
-    spaces = Spaces.from_data(description["spaces"])
-    shape = objective_for(description["loss"], spaces).shape(spaces)
-    factory = blueprint.resolve(description["enn"], ENN)
-    enn = blueprint.build(factory, torso, spaces, shape, torch.Generator())
-    scale = ObservationScale(len(checkpoint["state_dict"]["scale.mean"]))
-    nn.ModuleDict({"enn": enn, "scale": scale}).load_state_dict(checkpoint["state_dict"])
+    if torso is None and description["torso"] == {}:
+        raise UserError(f"{path} has a torso made in Python. Pass one like it: load(path, torso).")
+    weights = checkpoint["state_dict"]
+    settings = blueprint.NetworkSettings(
+        description["enn"],
+        description["torso"] if torso is None else torso,
+        # Whether the torso trained decides whether the prior has its own copy.
+        freeze_torso=not any(key.startswith("enn.prior.") for key in weights),
+    )
+    if torso is not None:
+        torso.requires_grad_(True)
+    spaces, loss = Spaces.from_data(description["spaces"]), LOSSES.make(description["loss"])
+    enn = blueprint.build(settings, spaces, loss.shape(spaces))
+    scale = ObservationScale(len(weights["scale.mean"]))
+    load_weights(enn, scale, weights)
     own = checkpoint["enndqn"]["policy"]
     enn.load_state_dict(own["weights"], strict=False)
-    policy = Policy(enn, scale, own["unit"], description, own.get("indices"))
-    policy.environment = checkpoint.get("environment")
+    policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
+    policy.environment = checkpoints.unpack(checkpoint["environment"])
     return policy
+
+
+def load_weights(enn: ENN, scale: ObservationScale, saved: dict[str, Tensor]) -> None:
+    """From a checkpoint's `state_dict`, which may hold other modules of a user's as well."""
+    own = {name: each for name, each in saved.items() if name.startswith(("enn.", "scale."))}
+    try:
+        nn.ModuleDict({"enn": enn, "scale": scale}).load_state_dict(own)
+    except RuntimeError as error:
+        raise UserError(f"The checkpoint's weights do not fit this network. {error}") from error

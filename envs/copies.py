@@ -1,6 +1,5 @@
 """One running copy of an environment, which resets itself and can be saved mid-episode."""
 
-import math
 import traceback
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from enndqn.envs.bsuite_env import BsuiteEnv
-from enndqn.envs.spaces import Observation, Spaces
+from enndqn.envs.spaces import Observation, Spaces, as_reward
 from enndqn.errors import UserError
 
 
@@ -70,10 +69,8 @@ class Copy(gymnasium.Wrapper):
             return Failure(traceback.format_exc(), bad_data=False)
 
     def _advance(self, action: int) -> Step:
-        raw, reward, terminated, truncated, info = self.env.step(action + self.spaces.first_action)
-        reward = float(reward)
-        if not math.isfinite(reward):
-            raise UserError(f"The environment gave a reward of {reward}.")
+        raw, reward, terminated, truncated, info = self.env.step(self.spaces.decode_action(action))
+        reward = as_reward(reward)
         reached = None if terminated else self._encode(raw, info, must_act=not truncated)
         total_reward, length, regret, _ = self._episode
         if "regret" in info:
@@ -95,9 +92,7 @@ class Copy(gymnasium.Wrapper):
     def _encode(self, raw: Any, info: dict[str, Any], must_act: bool = True) -> Observation | None:
         """None where no action is legal, and so nothing more can be earned."""
         observation = self.spaces.encode(raw, info.get("action_mask"))
-        if not np.isfinite(observation.vector).all():
-            raise UserError("The environment gave an observation that is NaN or infinite.")
-        if observation.legal is None or observation.legal.any():
+        if not observation.is_dead_end:
             return observation
         if must_act:
             raise UserError("The environment's action_mask allows no action in mid-episode.")
@@ -131,7 +126,7 @@ class Copy(gymnasium.Wrapper):
             if reached.legal is not None and not reached.legal[action]:
                 return False
             raw, reward, terminated, truncated, info = self.env.step(
-                action + self.spaces.first_action
+                self.spaces.decode_action(action)
             )
             if terminated or truncated:
                 return False

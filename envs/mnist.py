@@ -11,7 +11,7 @@ from unittest import mock
 from bsuite.utils import datasets
 
 from enndqn.errors import UserError
-from enndqn.folders import cache_folder
+from enndqn.storage.folders import cache_folder
 
 FILES = [
     f"{part}-{kind}-ubyte.gz"

@@ -42,27 +42,54 @@ def bsuite_experiment(id: str) -> str | None:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to make an environment, as data."""
+    """How to make an environment, as data unless it is given as an object or a function."""
 
-    id: str
+    id: Any
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[Any] = field(default_factory=list)
     mnist_dir: str | None = None
     task_seed: int = 0  # picks the problem of a bandit or a DeepSea, unless the id or kwargs do
 
+    @classmethod
+    def of(
+        cls, id: Any, kwargs: dict[str, Any] | None, wrappers: list[Any] | None, mnist_dir: Any
+    ) -> "Recipe":
+        if not (isinstance(id, str | gymnasium.Env) or callable(id)):
+            raise UserError(
+                "The environment must be an id, a gymnasium.Env or a function that makes one, not "
+                f"a {type(id).__name__}. For several copies, use num_envs."
+            )
+        id = canonical_id(id) if isinstance(id, str) else id
+        return cls(id, kwargs or {}, wrappers or [], mnist_dir)
+
+    @property
+    def name(self) -> str:
+        return self.id if isinstance(self.id, str) else "the environment"
+
+    @property
+    def experiment(self) -> str | None:
+        return bsuite_experiment(self.name)
+
     def make(self, **extra: Any) -> gymnasium.Env:
-        id = canonical_id(self.id)
+        if isinstance(self.id, gymnasium.Env):
+            env: gymnasium.Env = _Borrowed(self.id)
+        elif isinstance(self.id, str):
+            env = self._by_id(canonical_id(self.id), extra)
+        elif not isinstance(env := self.id(**self.kwargs | extra), gymnasium.Env):
+            raise UserError(f"{self.id} made a {type(env).__name__}, not a gymnasium.Env.")
+        for wrapper in self.wrappers:
+            env = _wrap(env, wrapper)
+        return env
+
+    def _by_id(self, id: str, extra: dict[str, Any]) -> gymnasium.Env:
         try:
-            env = self._bare(id, self.kwargs | extra)
+            return self._bare(id, self.kwargs | extra)
         except (TypeError, ValueError, ZeroDivisionError) as error:
             if not self.kwargs and not bsuite_experiment(id):
                 raise
             raise UserError(f"{id} does not take env.kwargs {self.kwargs}: {error}") from error
         except gymnasium.error.Error as error:
             raise UserError(f"Cannot make {id}: {error}") from error
-        for wrapper in self.wrappers:
-            env = _wrap(env, wrapper)
-        return env
 
     def _bare(self, id: str, kwargs: dict[str, Any]) -> gymnasium.Env:
         if experiment := bsuite_experiment(id):
@@ -71,6 +98,11 @@ class Recipe:
         if id.startswith("enndqn/"):
             kwargs = {"problem_seed": self.task_seed} | kwargs
         return gymnasium.make(id, **{"disable_env_checker": True} | kwargs)
+
+
+class _Borrowed(gymnasium.Wrapper):
+    def close(self) -> None:
+        """Whoever made the environment closes it."""
 
 
 def _wrap(env: gymnasium.Env, wrapper: Any) -> gymnasium.Env:

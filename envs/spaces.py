@@ -21,6 +21,10 @@ class Observation(NamedTuple):
     pixels: np.ndarray  # uint8 [pixel count]: images, channels first
     legal: np.ndarray | None  # bool [actions], where the environment masks actions
 
+    @property
+    def is_dead_end(self) -> bool:
+        return self.legal is not None and not self.legal.any()
+
 
 class Field(NamedTuple):
     """A leaf of the observation space."""
@@ -131,7 +135,25 @@ class Spaces:
         if legal is not None and legal.shape != (self.actions,):
             raise UserError(f"action_mask has shape {legal.shape}; it must be ({self.actions},).")
         vector = _join(self.vector_fields, observation, _NO_VECTOR)
+        if not np.isfinite(vector).all():
+            raise UserError("An observation is NaN or infinite.")
         return Observation(vector, _join(self.image_fields, observation, _NO_PIXELS), legal)
+
+    def decode_action(self, number: int) -> Any:
+        """The agent's number for an action, as the environment takes it."""
+        return number + self.first_action
+
+    def encode_action(self, action: Any) -> int:
+        number = np.asarray(action).item() - self.first_action if np.size(action) == 1 else None
+        if number is None or number not in range(self.actions):
+            raise UserError(f"The action {action} is outside its space.")
+        return int(number)
+
+
+def as_reward(reward: Any) -> float:
+    if not math.isfinite(number := float(reward)):
+        raise UserError(f"The environment gave a reward of {number}.")
+    return number
 
 
 def _join(fields: list[Field], observation: Any, empty: np.ndarray) -> np.ndarray:

@@ -9,12 +9,14 @@ import sys
 import time
 from pathlib import Path
 
+import lightning
 import pandas as pd
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+import enndqn
 from enndqn.cli import main
-from enndqn.fit.command import fit as fit_command
+from enndqn.experiments.fit.run import fit as fit_command
 
 ROOT = Path(__file__).parent.parent
 NETS = ["mlp", "ensemble", "dropout", "hypermodel", "ensemble_plus", "epinet"]
@@ -22,6 +24,7 @@ PLAIN = "--model.compile false"
 QUICK = (
     "--model.batch_size 16 --model.num_indices 3 --model.learning_starts 20 --model.random_steps 10"
 )
+SMALL = {"batch_size": 16, "num_indices": 3, "learning_starts": 20, "random_steps": 10}
 
 
 def cli(line):
@@ -38,6 +41,18 @@ def resume(folder, line=""):
     return fit(folder, f"--ckpt_path {folder}/checkpoints/last.ckpt {line}")
 
 
+def train(
+    module=None, collector=None, callbacks=(), ckpt_path=None, train_dataloaders=None, **options
+):
+    """Fits under a plain Trainer, and returns that. Other keywords go to the Trainer."""
+    usual = {"max_steps": 30, "log_every_n_steps": 10, "accelerator": "cpu", "devices": 1}
+    off = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing"], False)
+    callbacks = [collector or enndqn.Collector("Toy/Cue-v0"), *callbacks]
+    trainer = lightning.Trainer(callbacks=callbacks, **usual | off | options)
+    trainer.fit(module or enndqn.ENNDQN(**SMALL), train_dataloaders, ckpt_path=ckpt_path)
+    return trainer
+
+
 def python(line, **options):
     """Runs a new interpreter to its end."""
     command = [sys.executable, *shlex.split(line)]
@@ -47,7 +62,9 @@ def python(line, **options):
 def start(line, log="log.txt"):
     """A real process that runs the command line, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.driving", "tests.toy_envs", "enndqn.update.fused"])
+    context.set_forkserver_preload(
+        ["tests.driving", "tests.toy_envs", "enndqn.learning.fast.fused"]
+    )
     process = context.Process(target=_logged, args=(line, Path.cwd(), log))
     process.start()
     return process

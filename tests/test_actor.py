@@ -5,18 +5,19 @@ import numpy as np
 import pytest
 import torch
 
-from enndqn.actor import Actor
+from enndqn.agent.actor import Actor
+from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
 from enndqn.networks import Epinet
-from enndqn.settings import Settings
 from tests.driving import PLAIN, QUICK, episodes, fit
 
 
 def shares(q, epsilon=0.0, legal=None):
-    actor = Actor(Epinet(1, 4), actions=4, copies=1, seed=0)
+    actor = Actor(Epinet(1, 4), Settings(epsilon=epsilon), actions=4, copies=1, seed=0)
     observation = Observation(np.zeros(1), np.zeros(0), legal and np.array(legal, bool))
     counts = Counter(
-        actor.act([observation], lambda *_: np.array([q], float), epsilon)[0] for _ in range(3000)
+        actor.act([observation], lambda *_: np.array([[q]], float), step=100)[0]
+        for _ in range(3000)
     )
     return pytest.approx([counts[action] / 3000 for action in range(4)], abs=0.03)
 

@@ -113,14 +113,14 @@ def test_a_bad_checkpoint_is_named_and_never_executed(refusal):
     Path("flipped.ckpt").write_bytes(whole[:middle] + b"\xff" * 300 + whole[middle + 300 :])
     Path("empty.ckpt").touch()
     torch.save({"state_dict": {}}, "foreign.ckpt")
-    torch.save(checkpoint("run") | {"format_version": 2}, "newer.ckpt")
+    torch.save(checkpoint("run") | {"format_version": 99}, "newer.ckpt")
     torch.save(checkpoint("run") | {"extra": Trap()}, "pickled.ckpt")
     for name, expected in {
         "cut.ckpt": "cut off",
         "flipped.ckpt": "damaged",
         "empty.ckpt": "cut off",
         "foreign.ckpt": "not an enndqn checkpoint",
-        "newer.ckpt": "format 2.*Upgrade",
+        "newer.ckpt": "format 99.*Upgrade",
         "pickled.ckpt": "pickled objects",
         "policy.ckpt": "not a whole run",
         "run": "Did you mean run/checkpoints/last.ckpt",

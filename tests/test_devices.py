@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from enndqn.console import quieten
 from enndqn.errors import UserError
+from enndqn.runtime.console import quieten
 from tests.driving import (
     PLAIN,
     QUICK,
@@ -132,7 +132,7 @@ def test_mixed_precision_changes_the_rounding_and_no_more():
     losses = [
         fit(
             precision, f"{QUICK} {PLAIN} --trainer.precision {precision} --trainer.max_steps 1"
-        ).agent.loss
+        ).module.loss
         for precision in ("32-true", "bf16-mixed")
     ]
     assert 0 < abs(losses[1] / losses[0] - 1) < 0.05

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from enndqn.fit.arguments import Arguments
-from enndqn.fit.resume import FIXED
+from enndqn.agent.settings import FIXED
+from enndqn.experiments.fit.arguments import Arguments
+from enndqn.experiments.fit.resume import FIXED as FIXED_ENV
 from tests.driving import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,7 +41,8 @@ def test_every_setting_is_documented():
     settings, page = Arguments([]).settings(), (ROOT / "docs/settings.md").read_text()
     for section in ("env", "model", "checkpoint", "evaluation"):
         assert set(re.findall(rf"`{section}\.(\w+)`", page)) == set(settings[section])
-    assert all(f"`{name}`" in (ROOT / "docs/resuming.md").read_text() for name in FIXED)
+    fixed = [*(f"env.{name}" for name in FIXED_ENV), *(f"model.{name}" for name in FIXED[1:])]
+    assert all(f"`{name}`" in (ROOT / "docs/resuming.md").read_text() for name in fixed)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,13 +5,12 @@ import pytest
 import torch
 import yaml
 
-from enndqn import evaluate, usage
-from enndqn.configuration import shipped_configs
+from enndqn.cli import evaluate, sweep, usage
 from enndqn.errors import UserError
-from enndqn.fit.arguments import Arguments
-from enndqn.sweep import command as sweep
-from enndqn.testbed import command as testbed
-from enndqn.update.learner import Learner
+from enndqn.experiments.fit.arguments import Arguments
+from enndqn.experiments.testbed import run as testbed
+from enndqn.learning.learner import Learner
+from enndqn.settings import configs
 from tests.driving import (
     PLAIN,
     QUICK,
@@ -32,10 +31,12 @@ def test_an_ordinary_run_says_what_happened_and_nothing_else():
     done = python("-m enndqn fit --config bsuite/epinet --env.id deep_sea/0 --env.max_episodes 250")
     (folder,) = Path("runs").iterdir()
     assert done.returncode == 0
-    assert folder.name.startswith("deep_sea-0_epinet_seed0_")
+    assert folder.name.startswith("deep_sea-0_bsuite-epinet_seed0_")
     assert f"DeepSea solved at episode {summary(folder)['solved_episode']}." in done.stdout
     assert f"Results are in {folder}" in done.stdout
-    bar = [line for line in done.stderr.splitlines() if line.strip() and "Compiling" not in line]
+    first, *rest = done.stderr.splitlines()
+    assert first.startswith("Agent: bsuite/epinet. It differs from recommended in: ")
+    bar = [line for line in rest if line.strip() and "Compiling" not in line]
     assert all("%|" in line for line in bar)
     assert re.search(r"episode 250/250, return .*, regret .*, [\d,]+ steps/s, .* left", bar[-1])
 
@@ -95,7 +96,7 @@ def test_steps_and_updates_keep_their_ratio_until_the_first_limit(flags, steps, 
 
 def test_bsuite_and_the_neural_bandit_have_their_own_lengths():
     lengths = [
-        fit(i, f"{flags} --trainer.max_steps 0").collector.max_episodes
+        fit(i, f"{flags} --trainer.max_steps 0").ending.max_episodes
         for i, flags in enumerate(["--env.id cartpole/0", "--config neural_bandit/mlp"])
     ]
     assert lengths == [1000, 50_000]
@@ -111,7 +112,7 @@ def test_the_prior_is_calibrated_on_the_random_steps(config, scale):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(n for n in shipped_configs() if n.startswith(("bsuite/", "neural")))
+    "name", sorted(n for n in configs.shipped() if n.startswith(("bsuite/", "neural")))
 )
 def test_every_shipped_config_runs(name):
     fit("run", f"--config {name} --trainer.max_steps 3 {PLAIN}")
@@ -204,4 +205,4 @@ def test_every_flag_in_the_help_exists(capsys):
         assert set(re.findall(r"--\w+(?:\.\w+)?", usage.COMMANDS[command])) <= known
     with pytest.raises(SystemExit):
         cli("fit --help_all")
-    assert "Adam's step size" in capsys.readouterr().out
+    assert "The optimiser's step size" in capsys.readouterr().out

@@ -5,9 +5,9 @@ import torch
 from torch import tensor
 
 from enndqn import losses
-from enndqn.batch import Batch, Labelled, merge_repeats
+from enndqn.losses import CrossEntropy, TemporalDifference
 from enndqn.metrics import JointKL, MarginalKL, Regret
-from enndqn.objectives import CrossEntropy, TemporalDifference
+from enndqn.replay.batch import Batch, Labelled, merge_repeats
 
 # Two indices, two transitions, two actions. The second transition terminates.
 Q = tensor([[[1.0, 2.0], [3.0, 4.0]], [[0.0, 1.0], [5.0, 0.0]]])
@@ -21,7 +21,9 @@ def td(batch=BATCH, **options):
     def online(x, z):
         return Q if x is NOW else NEXT_ONLINE
 
-    return TemporalDifference(**options).loss(online, lambda x, z: NEXT_Q, batch, None).item()
+    loss = TemporalDifference()
+    loss.settings = losses.LossSettings(**options)
+    return loss.loss(online, lambda x, z: NEXT_Q, batch, None).item()
 
 
 def test_td_loss_pairs_each_index_with_its_own_target():
@@ -72,7 +74,9 @@ def test_merging_a_batchs_repeats_keeps_its_loss(size, arms, rows):
 
 def test_arms_that_are_all_but_certain_to_pay_do_not_tie():
     logits = tensor([[0.0, 30.0, 5.0, 45.0]])  # two arms, each with two logits
-    values = CrossEntropy(arms=2).values(lambda x, z: x[None], logits, None)
+    loss = CrossEntropy()
+    loss.arms = 2
+    values = loss.values(lambda x, z: x[None], logits, None)
     assert values.tolist() == [[[30, 40]]]
 
 

@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from enndqn.networks import MLP, Dropout, Ensemble, EnsemblePlus, Epinet, Hypermodel, WithTorso
+from enndqn.networks.sparse import Sparse, densify
 from enndqn.networks.torso import Convolutions
-from enndqn.sparse import Sparse, densify
 
 ALL = [MLP, Ensemble, Dropout, Hypermodel, EnsemblePlus, Epinet]
 WITH_PRIOR = [Hypermodel, EnsemblePlus, Epinet]

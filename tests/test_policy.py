@@ -13,7 +13,7 @@ from torch.utils.data import default_collate
 
 import enndqn
 from enndqn.networks import Epinet
-from enndqn.sparse import densify
+from enndqn.networks.sparse import densify
 from tests.driving import PLAIN, QUICK, assert_same_run, cli, curves, fit, python, resume, summary
 from tests.toy_envs import CUE_SPACES
 from tests.toy_networks import Features
@@ -45,7 +45,7 @@ def test_a_plain_trainer_trains_saves_and_resumes_exactly():
     (resumed, _), (unbroken, _) = train(150, "early.ckpt", enn=enn), train(150, enn=enn)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
     assert all(resumed.policy().act(observation) == cue for observation, cue in cues())
-    with pytest.raises(enndqn.UserError, match="enn differs"):
+    with pytest.raises(enndqn.UserError, match=r"model.enn.init_args.index_dim cannot change"):
         train(30, "early.ckpt")
 
 

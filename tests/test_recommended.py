@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import enndqn
-from enndqn.fit.arguments import Arguments
+from enndqn.experiments.fit.arguments import Arguments
+from enndqn.learning.scaling import ObservationScale, RewardScale
 from enndqn.networks import Epinet
-from enndqn.scaling import ObservationScale, RewardScale
-from enndqn.sparse import Sparse
+from enndqn.networks.sparse import Sparse
 from tests.driving import PLAIN, QUICK, episodes, fit, summary
 
 
@@ -31,7 +31,7 @@ def test_it_is_the_agent_unless_a_network_is_named():
     )
     assert (bare["normalise_rewards"], paper["normalise_rewards"]) == (True, False)
     agent = enndqn.ENNDQN.recommended(discount=0.5)
-    in_python = vars(agent.settings) | agent.description
+    in_python = agent.settings.to_data()
     assert {key: in_python[key] for key in mine} == mine
 
 

@@ -4,12 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from enndqn.checkpoints import pack, unpack
+from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
 from enndqn.errors import UserError
+from enndqn.networks.sparse import Sparse, densify
 from enndqn.replay.ring import Replay
-from enndqn.settings import Settings
-from enndqn.sparse import Sparse, densify
+from enndqn.storage.checkpoints import pack, unpack
 
 NO_PIXELS = np.zeros(0, np.uint8)
 

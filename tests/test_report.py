@@ -10,7 +10,7 @@ from bsuite.logging import csv_load
 
 from enndqn.envs.bsuite_rules import is_logged
 from enndqn.envs.recipe import EXPERIMENTS
-from enndqn.report.section import correlation
+from enndqn.experiments.report.section import correlation
 from tests.driving import PLAIN, QUICK, cli, episodes, fit
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import enndqn
-from enndqn.console import quieten
 from enndqn.envs.recipe import EXPERIMENTS
 from enndqn.errors import UserError
+from enndqn.runtime.console import quieten
 from tests.driving import (
     NETS,
     PLAIN,
@@ -218,8 +218,8 @@ def test_a_run_of_format_1_opens_and_continues():
     saved, rows = checkpoint("run"), episodes("run")
     assert saved["format_version"] == 1
     assert enndqn.load("run/checkpoints/last.ckpt").q_values([[0.0] * 5] * 10).shape == (100, 3)
-    agent = resume("run").agent
-    torch.testing.assert_close(agent.state_dict(), saved["state_dict"], rtol=0, atol=0)
+    module = resume("run").module
+    torch.testing.assert_close(module.state_dict(), saved["state_dict"], rtol=0, atol=0)
     resume("run", "--trainer.max_steps 80")
     assert episodes("run")[: len(rows)].equals(rows)
     assert list(episodes("run").step) == list(range(9, 100, 9))

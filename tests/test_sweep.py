@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from enndqn.configuration import read_config, shipped_configs
-from enndqn.sweep.job import run_job
-from enndqn.sweep.plan import Sweep, expand_envs
+from enndqn.experiments.sweep.job import run_job
+from enndqn.experiments.sweep.plan import Sweep, expand_envs
+from enndqn.settings import configs
 from tests.driving import (
     assert_same_run,
     cli,
@@ -28,12 +28,12 @@ def test_names_stand_for_their_ids():
     ]
 
 
-@pytest.mark.parametrize("name", sorted(n for n in shipped_configs() if n.startswith("sweeps/")))
+@pytest.mark.parametrize("name", sorted(n for n in configs.shipped() if n.startswith("sweeps/")))
 def test_shipped_sweeps_plan_their_runs(name):
     counts = {"testbed": 648, "neural_bandit": 90, "neural_bandit_costly": 15, "deep_sea": 21}
     counts |= {"bsuite": 6 * 468, "bsuite_slice": 60, "bsuite_six": 30, "scales": 10}
     counts |= {"neural_bandit_l2": 96}
-    config = read_config(name)
+    config = configs.read(name)
     assert config.pop("command") == "sweep"
     assert len({job.folder for job in Sweep(**config).jobs(Path("out"))}) == counts[name[7:]]
 
@@ -50,7 +50,7 @@ def test_a_grid_varies_settings_and_names_the_agents():
 @pytest.mark.parametrize("flag", ["--set '{env.wrappers: %s}'", "--grid '{env.wrappers: [%s]}'"])
 def test_a_wrapper_reaches_a_sweeps_runs_as_it_was_written(flag, monkeypatch):
     monkeypatch.setattr(
-        "enndqn.sweep.command.run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs)
+        "enndqn.cli.sweep.run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs)
     )
     stack = "[{class_path: gymnasium.wrappers.FrameStackObservation, init_args: {stack_size: 2}}]"
     Path("short.yaml").write_text("env: {id: memory_size/0, max_episodes: 2}")

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from enndqn.configuration import read_config
+from enndqn.experiments.testbed.problem import Problem
+from enndqn.experiments.testbed.training import Training
 from enndqn.networks import MLP
-from enndqn.testbed.problem import Problem
-from enndqn.testbed.training import Training
+from enndqn.settings import configs
 from tests.driving import NETS, PLAIN, cli, summary
 
 SMALL = f"{PLAIN} --test_indices 100 --test_draws 100"
@@ -35,7 +35,7 @@ def test_the_true_classifier_scores_zero_and_a_coin_scores_its_missing_entropy()
     ],
 )
 def test_the_configs_follow_the_recipe(net, l2, steps):
-    training = Training(**read_config(f"testbed/{net}")["model"] | {"enn": MLP})
+    training = Training(**configs.read(f"testbed/{net}")["model"] | {"enn": MLP})
     problem = Problem(input_dim=2, data_ratio=1000, temperature=0.01, seed=0)
     assert (training.l2_for(problem), training.steps_for(problem)) == pytest.approx((l2, steps))
 

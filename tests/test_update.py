@@ -7,17 +7,15 @@ import numpy as np
 import pytest
 import torch
 
-from enndqn.batch import Batch, merge_repeats
+from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
+from enndqn.learning.fast import compiler, graph
+from enndqn.learning.flops import count_flops
+from enndqn.learning.learner import Hooks, Learner
+from enndqn.losses import CrossEntropy, TemporalDifference
 from enndqn.networks import MLP, Dropout, Ensemble, EnsemblePlus, Epinet, Hypermodel
-from enndqn.objectives import CrossEntropy, TemporalDifference
-from enndqn.settings import Settings
-from enndqn.sparse import Sparse
-from enndqn.update import compiler, graph
-from enndqn.update.flops import count_flops
-from enndqn.update.fused import FusedPath
-from enndqn.update.learner import Learner
-from enndqn.update.plain import PlainPath
+from enndqn.networks.sparse import Sparse
+from enndqn.replay.batch import Batch, merge_repeats
 from tests.toy_networks import Branching, Linear
 
 INPUTS, SIZE = 19, 37  # neither is a multiple of a vector's width
@@ -25,17 +23,19 @@ DEEP_EPINET = partial(
     Epinet, epinet_hidden=(15, 15), index_dim=8, prior_hidden=(5, 5), shortcut=True
 )
 SHORTCUT = partial(Epinet, hidden=(9, 6), epinet_hidden=(5,), index_dim=5, shortcut=True)
+PLAIN, GRAPH, KERNEL = "plain PyTorch", "compiled graph", "fused kernel"
 GRAPHED = [Ensemble, Dropout, Hypermodel, EnsemblePlus, DEEP_EPINET, Linear]
 
 
-def learner(factory, objective=None, actions=3, adjust=None, device="cpu", **settings):
+def learner(factory, loss=TemporalDifference, actions=3, hooks=None, device="cpu", **settings):
     enn = factory(INPUTS, actions, torch.Generator().manual_seed(0))
     if getattr(enn, "prior", None):
         enn.prior.shift.fill_(0.3)
         enn.prior.gain.fill_(1.7)
     settings = Settings(**{"num_indices": 7, "target_period": 2, "batch_size": SIZE} | settings)
-    objective = objective or TemporalDifference()
-    return Learner(enn.to(device), INPUTS, objective, settings, seed=0, adjust=adjust)
+    own = Learner(enn.to(device), INPUTS, loss(), settings, seed=0)
+    own.loss.settings, own.hooks = settings, hooks
+    return own
 
 
 def batch(seed, sparse=False, masked=False, actions=3, device="cpu"):
@@ -65,12 +65,10 @@ def assert_paths_agree(make, path, l2=0.0, **data):
     for step in range(5):
         example = batch(step, **data)
         assert tuned.update(example, l2) == pytest.approx(plain.update(example, l2), rel=1e-4)
-    assert type(plain.path) is PlainPath
-    assert type(tuned.path) is path
-    assert getattr(tuned.path, "_traceable", True)
+    assert (plain.path.name, tuned.path.name) == (PLAIN, path)
     torch.testing.assert_close(tuned.weights.online, plain.weights.online, atol=5e-5, rtol=0)
     # Adam's step hides the size of a gradient, but its moments do not.
-    states = (each.optimizer.state_dict()["state"] for each in (tuned, plain))
+    states = (each.optimiser.optimizer.state_dict()["state"] for each in (tuned, plain))
     torch.testing.assert_close(*states, atol=1e-5, rtol=1e-3)
 
 
@@ -89,10 +87,8 @@ def traced_only(monkeypatch):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(("options", "actions"), [(False, 3), (True, 6)])
 def test_the_kernel_agrees_with_autograd(factory, sparse, options, actions):
-    make = partial(learner, factory, TemporalDifference(double_q=options, huber=options), actions)
-    assert_paths_agree(
-        make, FusedPath, 0.01 * options, sparse=sparse, masked=options, actions=actions
-    )
+    make = partial(learner, factory, actions=actions, double_q=options, huber=options)
+    assert_paths_agree(make, KERNEL, 0.01 * options, sparse=sparse, masked=options, actions=actions)
 
 
 @pytest.mark.parametrize("compile", [False, True])
@@ -104,7 +100,7 @@ def test_adams_first_step_is_the_rate_times_g_over_its_size_plus_epsilon(compile
     torch.testing.assert_close(before - own.weights.online.detach(), 0.1 * g / (g.abs() + 0.01))
 
 
-def assert_same_values(factory):
+def assert_same_values(factory, path):
     plain, tuned = learner(factory, compile=False), learner(factory)
     vectors = [np.zeros(INPUTS), *np.outer([1, 2], np.eye(INPUTS)[4]), np.linspace(0, 1, INPUTS)]
     observations = [Observation(each.astype("f"), np.zeros(0, "B"), None) for each in vectors]
@@ -115,53 +111,57 @@ def assert_same_values(factory):
     np.testing.assert_allclose(
         *(each.path.values(observations, z) for each in (plain, tuned)), atol=1e-5
     )
+    assert tuned.path.name == path
 
 
 @pytest.mark.parametrize("factory", [MLP, Epinet, SHORTCUT])
 def test_the_kernel_acts_on_the_networks_values(factory):
-    assert_same_values(factory)
+    assert_same_values(factory, KERNEL)
 
 
 @pytest.mark.parametrize("factory", GRAPHED)
 def test_the_traced_graph_acts_on_the_networks_values(factory, traced_only):
-    assert_same_values(factory)
+    assert_same_values(factory, GRAPH)
 
 
 @pytest.mark.parametrize("factory", GRAPHED)
 def test_the_traced_graph_agrees_with_the_plain_path(factory, traced_only):
-    assert_paths_agree(partial(learner, factory), graph.GraphPath, sparse=True)
+    assert_paths_agree(partial(learner, factory), GRAPH, sparse=True)
 
 
 def test_the_traced_graph_agrees_on_cross_entropy_with_clipping(traced_only):
-    clip = partial(torch.nn.utils.clip_grad_norm_, max_norm=0.1)
-    make = partial(learner, DEEP_EPINET, CrossEntropy(), 2, clip)
-    assert_paths_agree(make, graph.GraphPath, l2=0.01, actions=2)
+    class Clip(Hooks):
+        def before_step(self, optimizer):
+            torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 0.1)
+
+    make = partial(learner, DEEP_EPINET, CrossEntropy, 2, Clip())
+    assert_paths_agree(make, GRAPH, l2=0.01, actions=2)
 
 
 def test_the_traced_graph_learns_the_same_from_merged_batches_of_changing_size(traced_only):
-    plain = learner(Hypermodel, CrossEntropy(), 2, compile=False)
-    traced = learner(Hypermodel, CrossEntropy(), 2)
+    plain = learner(Hypermodel, CrossEntropy, 2, compile=False)
+    traced = learner(Hypermodel, CrossEntropy, 2)
     for arms in (2, SIZE, 3):
         data = batch(arms)
         x = data.x[torch.arange(SIZE) % arms]
         loss = plain.update(data._replace(x=x), 0.01)
         assert traced.update(merge_repeats(x, data.reward), 0.01) == pytest.approx(loss, rel=1e-4)
-    assert isinstance(traced.path, graph.GraphPath)
+    assert traced.path.name == GRAPH
 
 
 @pytest.mark.parametrize(
     "factory", [pytest.param(each, marks=pytest.mark.slow) for each in GRAPHED]
 )
 def test_the_compiled_graph_agrees_with_the_plain_path(factory):
-    make = partial(learner, factory, TemporalDifference(double_q=True, huber=True))
-    assert_paths_agree(make, graph.GraphPath, l2=0.01, masked=True)
+    make = partial(learner, factory, double_q=True, huber=True)
+    assert_paths_agree(make, GRAPH, l2=0.01, masked=True)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("factory", [MLP, Epinet, *GRAPHED])
 def test_the_cuda_graph_agrees_with_the_plain_path(factory):
     make = partial(learner, factory, device="cuda")
-    assert_paths_agree(make, graph.GraphPath, sparse=True, device="cuda")
+    assert_paths_agree(make, GRAPH, sparse=True, device="cuda")
 
 
 @pytest.fixture
@@ -185,6 +185,7 @@ def test_a_network_that_cannot_be_traced_says_so_and_runs_plain(notices):
         plain.update(batch(i), 0) for i in range(3)
     ]
     assert notices.text.count("cannot be traced") == 1
+    assert tuned.path.name == PLAIN
 
 
 def test_the_target_is_copied_every_period():
@@ -214,7 +215,7 @@ def test_l2_covers_the_trained_weights_and_no_prior():
 def test_flops_of_an_mlp_are_its_products():
     first, rest = INPUTS * 50, 50 * 50 + 50 * 3
     # Two forward passes, and a backward one that needs no gradient for the input.
-    assert count_flops(learner(MLP, compile=False)) == 2 * SIZE * (3 * first + 4 * rest)
+    assert count_flops(learner(MLP, compile=False), SIZE) == 2 * SIZE * (3 * first + 4 * rest)
 
 
 def test_the_average_moves_towards_the_weights_by_the_share_of_its_span():
@@ -226,8 +227,67 @@ def test_the_average_moves_towards_the_weights_by_the_share_of_its_span():
 
 
 @pytest.mark.parametrize("compile", [False, True])
-def test_with_several_indices_an_action_has_its_best_value(compile):
+def test_acting_gets_the_values_under_each_of_its_indices(compile):
     acting, x = learner(Epinet, compile=compile), torch.linspace(-1, 1, INPUTS)
     z = torch.tensor([[1.0, 0.5], [-1.0, -0.5], [0.0, 2.0]])
     values = acting.path.values([Observation(x.numpy(), np.zeros(0, "B"), None)], z[None])
-    np.testing.assert_allclose(values, acting.enn(x[None], z).detach().amax(0), atol=1e-5)
+    np.testing.assert_allclose(values[0], acting.enn(x[None], z).detach()[:, 0], atol=1e-5)
+
+
+class Doubled(TemporalDifference):
+    def loss(self, *arguments):
+        return 2 * super().loss(*arguments)
+
+
+@pytest.mark.parametrize("factory", [Epinet, Hypermodel])
+def test_a_subclass_of_the_loss_is_called_whatever_the_network(factory):
+    own, usual = learner(factory, Doubled), learner(factory, compile=False)
+    assert own.update(batch(0), 0) == 2 * usual.update(batch(0), 0)
+
+
+def test_the_kernel_sees_a_change_to_the_prior_after_its_first_update():
+    losses = []
+    for own in (learner(Epinet), learner(Epinet, compile=False)):
+        own.update(batch(0), 0)
+        own.enn.prior.gain.fill_(30)
+        own.enn.prior.shift.fill_(-2)
+        losses.append(own.update(batch(1), 0))
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+@pytest.mark.parametrize(("width", "path"), [(128, KERNEL), (1024, GRAPH)])
+def test_the_kernel_runs_only_at_widths_where_it_wins(width, path):
+    assert learner(partial(MLP, hidden=(width, width))).path.name == path
+
+
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda own, hook: own.enn.head.register_forward_hook(hook),
+        lambda own, hook: own.enn.base[0].weight.register_hook(hook),
+        lambda own, hook: own.optimiser.optimizer.register_step_post_hook(hook),
+    ],
+)
+def test_a_hook_added_in_mid_run_is_called_until_it_is_removed(attach):
+    own, calls = learner(Epinet), []
+    own.update(batch(0), 0)
+    with attach(own, lambda *_: calls.append(1)):
+        own.update(batch(1), 0)
+    assert calls
+    assert own.path.name == KERNEL
+
+
+def test_a_change_to_any_source_file_makes_a_new_graph(monkeypatch, tmp_path):
+    (source := tmp_path / "package/deep/new.py").parent.mkdir(parents=True)
+    built = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(compiler, "_PACKAGE", tmp_path / "package")
+    monkeypatch.setattr(compiler, "_source_digest", compiler._source_digest.__wrapped__)
+    monkeypatch.setattr(compiler, "_build", lambda *a: built.append(a[2].touch()))
+    monkeypatch.setattr(compiler, "_open", lambda library: None)
+    counts = []
+    for text in ("x = 1", "x = 1", "x = 2"):
+        source.write_text(text)
+        compiler.compile_for_cpu(lambda x: [x + 1], [torch.zeros(1)], "the same network")
+        counts.append(len(built))
+    assert counts == [1, 1, 2]

@@ -1,9 +1,11 @@
-"""Networks and callbacks such as a user might write."""
+"""Networks, losses, rules and callbacks such as a user might write."""
 
 import torch
 from lightning.pytorch import Callback
 from torch import nn
 
+from enndqn.exploration import Exploration
+from enndqn.losses import TemporalDifference
 from enndqn.networks import ENN
 
 
@@ -30,6 +32,25 @@ class Features(nn.Sequential):
         super().__init__(nn.Flatten(), nn.Linear(inputs, 16), nn.Dropout(0.5), nn.Tanh())
 
 
+class Counting:
+    calls = 0
+
+    def state_dict(self):
+        return {"calls": self.calls}
+
+
+class Counted(Counting, TemporalDifference):
+    def loss(self, *arguments):
+        self.calls += 1
+        return super().loss(*arguments) / self.calls
+
+
+class Restless(Counting, Exploration):
+    def scores(self, values, rng):
+        self.calls += 1
+        return values[0] + rng.normal(size=values.shape[1]) * (self.calls % 3)
+
+
 class SaveEachRank(Callback):
-    def on_train_end(self, trainer, agent):
-        torch.save(agent.state_dict(), f"rank{trainer.global_rank}.pt")
+    def on_train_end(self, trainer, module):
+        torch.save(module.state_dict(), f"rank{trainer.global_rank}.pt")

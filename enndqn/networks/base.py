@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from torch import Generator, Tensor, nn
 
 from enndqn.networks.priors import Prior
-from enndqn.sparse import Inputs
+from enndqn.networks.sparse import Inputs
 
 
 class ENN(nn.Module, ABC):

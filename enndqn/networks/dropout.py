@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Perceptron
-from enndqn.sparse import Inputs
+from enndqn.networks.sparse import Inputs
 
 
 class Dropout(AdditiveENN):

@@ -9,7 +9,7 @@ from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Perceptron
 from enndqn.networks.priors import Prior
-from enndqn.sparse import Inputs
+from enndqn.networks.sparse import Inputs
 
 
 class Members(nn.Module):

@@ -9,7 +9,7 @@ from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Dense, Perceptron, initial_weights, layer_shapes, project
 from enndqn.networks.priors import Prior
-from enndqn.sparse import Inputs, only_one_hot
+from enndqn.networks.sparse import Inputs, only_one_hot
 
 
 class Head(nn.Module):

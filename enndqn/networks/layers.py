@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from enndqn.errors import require_between
-from enndqn.sparse import Inputs
+from enndqn.networks.sparse import Inputs
 
 
 def initial_weights(shape: Sequence[int], fan_in: int, generator: Generator | None) -> nn.Parameter:

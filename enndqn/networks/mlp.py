@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Perceptron
-from enndqn.sparse import Inputs
+from enndqn.networks.sparse import Inputs
 
 
 class MLP(AdditiveENN):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from enndqn.errors import require_between
-from enndqn.sparse import Inputs
+from enndqn.networks.sparse import Inputs
 
 
 class Prior(nn.Module):
@@ -39,7 +39,7 @@ class Prior(nn.Module):
         The moments are over inputs, outputs and indices together, since a bandit has only one
         observation. `average` pools them over processes.
         """
-        values = self.function(x, z).double()
+        values = self.function(x, z).cpu().double()  # Some GPUs have no float64.
         mean, square = average(torch.stack([values.mean(), values.square().mean()]))
         deviation = (square - mean**2).sqrt()
         self.shift.copy_(mean)

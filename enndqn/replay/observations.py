@@ -11,7 +11,7 @@ from torch import Tensor
 
 from enndqn.envs.spaces import Observation
 from enndqn.errors import UserError
-from enndqn.sparse import Inputs, Sparse, densify
+from enndqn.networks.sparse import Inputs, Sparse, densify
 
 log = logging.getLogger(__name__)
 
@@ -137,6 +137,8 @@ class ObservationStore:
     def load_state_dict(self, state: dict[str, Tensor], kept: np.ndarray) -> None:
         """Put the saved rows that are `kept` into the first rows."""
         self.tables, self._arrays = {}, {}
+        if not state:  # saved before its first step
+            return
         self._allocate(state["values"].shape[1])
         if "legal" in state:
             self._add_legal(state["legal"].shape[1])

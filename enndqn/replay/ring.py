@@ -1,20 +1,31 @@
 """A ring of transitions, sampled with replacement."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from enndqn.batch import Batch
 from enndqn.envs.spaces import Observation
 from enndqn.errors import require_between
+from enndqn.networks.sparse import Inputs
+from enndqn.replay.batch import Batch
 from enndqn.replay.observations import ObservationStore
-from enndqn.settings import Settings
-from enndqn.sparse import Inputs
+from enndqn.settings.groups import Group, setting
 
 NO_SUCCESSOR = -1
+
+
+@dataclass(frozen=True)
+class ReplaySettings(Group):
+    discount: float = setting(0.99, "γ.", 0, 1)
+    clip_rewards: bool = setting(False, "Learn from rewards clipped to ±1.")
+    n_steps: int = setting(1, "Steps of reward before the TD target bootstraps.", 1)
+    batch_size: int = setting(128, "Transitions in an update.", 1, 1_000_000)
+    replay_size: int = setting(10_000, "Transitions kept, on each device.", 1)
+    recency: float = setting(1.0, "How much batches favour new transitions; 1 is uniform.", 1, 10)
 
 
 class Transitions(NamedTuple):
@@ -36,7 +47,7 @@ class Replay:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: ReplaySettings,
         width: int,
         pixels: int,
         copies: int,
@@ -79,6 +90,14 @@ class Replay:
 
     def clipped(self, reward: float) -> float:
         return min(max(reward, -self._limit), self._limit)
+
+    def in_episode(self, copy: int) -> bool:
+        return copy in self._waiting
+
+    def set_legal(self, copy: int, current: Observation) -> None:
+        """For a mask that comes to be known only when the next action is chosen."""
+        if copy in self._waiting:
+            self.observations.write(self._waiting[copy], current)
 
     def end_episode(self, copy: int) -> None:
         self._waiting.pop(copy, None)

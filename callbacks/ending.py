@@ -1,0 +1,34 @@
+"""Why a run ends."""
+
+from dataclasses import dataclass
+
+from lightning.pytorch import Trainer
+
+from enndqn.callbacks.tally import Tally
+from enndqn.envs.copies import Failure
+
+
+@dataclass
+class Ending:
+    tally: Tally
+    max_episodes: int | None = None
+    when_solved: bool = False
+    reached_goal: bool = False  # an evaluation has found the policy good enough
+    stopped_early: bool = False  # by an `EarlyStopping`
+    requested: int = 0  # a signal's number; may be set at any moment, on any one rank
+    signal: int = 0  # the same, once all ranks know
+    failure: Failure | None = None
+
+    @property
+    def played_enough(self) -> bool:
+        solved = self.when_solved and self.tally.scored_as_solved
+        at_limit = self.max_episodes is not None and self.tally.episodes >= self.max_episodes
+        return self.reached_goal or self.stopped_early or solved or at_limit
+
+    @property
+    def due(self) -> bool:
+        return bool(self.signal or self.failure) or self.played_enough
+
+    def finished(self, trainer: Trainer) -> bool:
+        """Whether the run has reached a limit, rather than been interrupted."""
+        return self.played_enough or 0 <= trainer.max_steps <= trainer.global_step

@@ -1,0 +1,101 @@
+"""Lines 4 and 8 of Algorithm 1: indices for each episode, and the best actions under them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from enndqn.envs.spaces import Observation
+from enndqn.errors import Diverged, UserError
+from enndqn.exploration import EXPLORATIONS, Exploration
+from enndqn.networks import ENN
+from enndqn.settings.groups import Group, setting
+from enndqn.storage.checkpoints import pack, unpack
+
+
+@dataclass(frozen=True)
+class ActorSettings(Group):
+    exploration: Any = setting("thompson", "thompson, ucb, ids, or an Exploration of your own.")
+    acting_indices: int = setting(1, "Indices in an episode, unless the rule needs more.", 1, 1000)
+    random_steps: int = setting(100, "Steps at the start that take random actions.")
+    epsilon: float = setting(0.0, "Chance of a random action.", 0, 1)
+    epsilon_decay_steps: int = setting(0, "Steps over which that chance falls from 1 to epsilon.")
+
+    def chance_of_random_action(self, step: int) -> float:
+        if step < self.random_steps:
+            return 1.0
+        if step < self.epsilon_decay_steps:
+            return 1 + (self.epsilon - 1) * step / self.epsilon_decay_steps
+        return self.epsilon
+
+
+class Actor:
+    """Chooses actions for several copies of an environment, each under its own indices."""
+
+    def __init__(
+        self, enn: ENN, settings: ActorSettings, actions: int, copies: int, seed: int
+    ) -> None:
+        self.settings, self._actions = settings, np.arange(actions)
+        self.exploration: Exploration = EXPLORATIONS.make(settings.exploration)
+        count = max(settings.acting_indices, self.exploration.indices)
+        self._sample_index = partial(enn.sample_index, count)
+        self.generator = torch.Generator().manual_seed(seed)
+        self.rng = np.random.default_rng(seed)
+        self.indices = torch.stack([self._sample_index(self.generator) for _ in range(copies)])
+
+    def draw_indices(self, copy: int) -> None:
+        self.indices[copy] = self._sample_index(self.generator)
+
+    def act(
+        self,
+        observations: Sequence[Observation],
+        values: Callable[[Sequence[Observation], Tensor], np.ndarray],
+        step: int,
+    ) -> list[int]:
+        epsilon = self.settings.chance_of_random_action(step)
+        if epsilon == 1:
+            return [self._choose(None, each.legal) for each in observations]
+        q: Any = values(observations, self.indices)  # [copies, indices, actions]
+        if epsilon:
+            q = [None if self.rng.random() < epsilon else own for own in q]
+        return [self._choose(own, each.legal) for own, each in zip(q, observations, strict=True)]
+
+    def _choose(self, q: np.ndarray | None, legal: np.ndarray | None) -> int:
+        """With no values, every legal action is a tie."""
+        ties = self._actions if legal is None else legal.nonzero()[0]
+        if q is not None:
+            ties = ties[self._best(q if legal is None else q[:, ties])]
+        return int(ties[self.rng.integers(len(ties)) if len(ties) > 1 else 0])
+
+    def _best(self, q: np.ndarray) -> np.ndarray:
+        if not -np.inf < q.flat[q.argmax()] < np.inf:
+            raise Diverged("The action values are NaN or infinite")
+        scores = np.asarray(self.exploration.scores(q, self.rng))
+        if scores.shape != q.shape[1:] or (best := scores[scores.argmax()]) != best:
+            raise UserError(
+                f"{type(self.exploration).__name__}.scores must return a number for each of the "
+                f"{q.shape[1]} legal actions, not {scores}."
+            )
+        return scores == best
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "indices": self.indices.clone(),
+            "generator": self.generator.get_state(),
+            "rng": self.rng.bit_generator.state,
+            "exploration": pack(self.exploration.state_dict()),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if len(state["indices"]) != len(self.indices):
+            raise UserError(
+                f"env.num_envs cannot change on resume. It was {len(state['indices'])}."
+            )
+        self.indices.copy_(state["indices"])
+        self.generator.set_state(state["generator"])
+        self.rng.bit_generator.state = state["rng"]
+        self.exploration.load_state_dict(unpack(state["exploration"]))

@@ -1,0 +1,145 @@
+"""The agent as a user's own loop drives it."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+import torch
+
+from enndqn.agent import state
+from enndqn.agent.algorithm import Algorithm
+from enndqn.agent.settings import Settings
+from enndqn.envs.spaces import Observation, Spaces, as_reward
+from enndqn.errors import UserError
+from enndqn.runtime.cpu import CpuMode
+from enndqn.storage import checkpoints
+
+
+class Agent(Algorithm):
+    """Explores by Thompson sampling on an epistemic Q-network. Call `act`, `observe`, `update`.
+
+    Args:
+        config: The shipped config that it starts from, such as bsuite/epinet.
+        settings: Any `model` setting, `seed`, or an argument of the network such as `prior_scale`.
+    """
+
+    def __init__(
+        self,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        *,
+        config: str = "recommended",
+        device: str | torch.device = "cpu",
+        **settings: Any,
+    ) -> None:
+        chosen = Settings.of_config(config, settings)
+        self._build(Spaces.of(observation_space, action_space), chosen, torch.device(device))
+
+    @classmethod
+    def of(cls, spaces: Spaces, settings: Settings, device: torch.device, **context: Any) -> Self:
+        """For a Trainer or a checkpoint. The `context` is `Algorithm`'s."""
+        agent = cls.__new__(cls)
+        agent._build(spaces, settings, device, **context)
+        return agent
+
+    def _build(
+        self, spaces: Spaces, settings: Settings, device: torch.device, **context: Any
+    ) -> None:
+        super().__init__(spaces, settings, device, **context)
+        self.cpu_mode = CpuMode(settings.threads)
+        self._asked: Observation | None = None  # what `act` was last given, with its mask
+        self._reached: Observation | None = None  # where the episode has got to
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action to take while learning. For the greedy one, use `policy()`."""
+        self._asked = self.spaces.encode(observation, action_mask)
+        if self._asked.is_dead_end:
+            raise UserError("The action_mask allows no action.")
+        with self.cpu_mode:
+            return self.spaces.decode_action(self.choose([self._asked])[0])
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool,
+        next_action_mask: Any = None,
+    ) -> None:
+        """Record a step. The action need not be the one that `act` chose."""
+        spaces, seen = self.spaces, self.spaces.encode(observation)
+        number, reward = spaces.encode_action(action), as_reward(reward)
+        reached = None if terminated else spaces.encode(next_observation, next_action_mask)
+        if reached is not None and reached.is_dead_end:
+            if not truncated:
+                raise UserError("The next_action_mask allows no action in mid-episode.")
+            reached = None
+        if _same(seen, self._asked):
+            seen = self._asked or seen
+        if not _same(seen, self._reached):  # The loop has reset the environment, or has several.
+            if self.replay.in_episode(0):
+                self.end_episode(0)
+        elif seen.legal is not None:
+            self.replay.set_legal(0, seen)
+        self.remember(0, seen, number, reward, reached)
+        if terminated or truncated:
+            self.end_episode(0)
+        self._reached = None if truncated else reached
+        with self.cpu_mode:
+            self.count_steps(1)
+
+    def update(self) -> float | None:
+        """One update, and its loss. None until there is enough data."""
+        if not self.ready:
+            return None
+        with self.cpu_mode:
+            return self.learn(self.replay.sample())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything, as tensors and plain containers. As in torch, the tensors are not copies."""
+        loop = [each and tuple(each) for each in (self._asked, self._reached)]
+        own = checkpoints.pack({"loop": loop, "environment": self.environment})
+        return state.state_of(self) | own
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        saved = checkpoints.up_to_date(state_dict, "The state")
+        state.restore(self, saved)
+        loop = checkpoints.unpack(saved["loop"])
+        self._asked, self._reached = (each and Observation(*each) for each in loop)
+        self.environment = self.environment or checkpoints.unpack(saved["environment"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `Agent.load`, whose policy `enndqn.load` reads."""
+        checkpoints.write(self.state_dict(), Path(path))
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, device: str | torch.device = "cpu", **settings: Any
+    ) -> Self:
+        """The agent in a file from `save`, or in a run's checkpoint. `settings` replace its own."""
+        return cls.of_checkpoint(checkpoints.read(Path(path)), torch.device(device), settings)
+
+    @classmethod
+    def of_checkpoint(
+        cls, checkpoint: dict[str, Any], device: torch.device, settings: dict[str, Any]
+    ) -> Self:
+        state.require_whole(checkpoint)
+        saved = checkpoint["enndqn"]
+        actor = saved["ranks"][0]["actor"]
+        actor["indices"] = actor["indices"][:1]  # A loop has one copy of the environment.
+        agent = cls.of(
+            Spaces.from_data(saved["description"]["spaces"]),
+            Settings.of(saved.get("likely_settings", {}) | saved["settings"], settings),
+            device,
+            temperature=saved["temperature"],
+        )
+        agent.load_state_dict(checkpoint)
+        return agent
+
+
+def _same(first: Observation, second: Observation | None) -> bool:
+    return second is not None and all(map(np.array_equal, first[:2], second[:2]))

@@ -1,0 +1,157 @@
+"""ENN-DQN: Algorithm 1 of the paper. The comments give its line numbers."""
+
+import copy as copying
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from enndqn.agent.actor import Actor
+from enndqn.agent.settings import Settings
+from enndqn.envs.spaces import Observation, Spaces
+from enndqn.errors import Diverged
+from enndqn.learning.learner import Learner
+from enndqn.learning.scaling import ObservationScale, RewardScale
+from enndqn.losses import LOSSES, Loss
+from enndqn.networks import blueprint
+from enndqn.networks.priors import calibrate_priors, priors_of
+from enndqn.policy import Policy
+from enndqn.replay.batch import Batch
+from enndqn.replay.ring import Replay
+from enndqn.runtime.ranks import ALONE, Ranks
+from enndqn.runtime.seeds import derive
+
+
+class Algorithm:
+    """The agent, for encoded observations from several copies of an environment.
+
+    Args:
+        temperature: The environment's, if it has one. A loss may scale the prior and λ by it.
+        first: An observation, so that a replay too large for memory is refused at once.
+    """
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        settings: Settings,
+        device: torch.device,
+        copies: int = 1,
+        ranks: Ranks = ALONE,
+        temperature: float | None = None,
+        first: Observation | None = None,
+    ) -> None:
+        self.spaces, self.settings, self.device, self.ranks = spaces, settings, device, ranks
+        self.steps = 0  # transitions that each rank has collected
+        self.environment: dict[str, Any] | None = None  # how to make it, where that is known
+        self.loss: Loss = LOSSES.make(settings.loss)
+        self.loss.settings = settings
+        inputs, _ = shape = self.loss.shape(spaces)
+        self.temperature = (self.loss.tempered and temperature) or 1.0
+        self.description = {
+            **{part: settings.to_data()[part] for part in ("enn", "torso")},
+            "loss": self.loss.meaning(),
+            "spaces": spaces.to_data(),
+        }
+
+        def seed(stream: str) -> int:
+            return derive(settings.seed, stream, ranks.rank)
+
+        pixels = spaces.size - spaces.vector_size
+        self.replay = Replay(settings, inputs - pixels, pixels, copies, device, seed("replay"))  # 2
+        if first is not None:
+            self.replay.observations.reserve(self.loss.stored(first, 0, 0.0, None)[0])
+        self.scale, self.reward_scale = ObservationScale(inputs - pixels).to(device), RewardScale()
+        self.enn = blueprint.build(settings, spaces, shape).to(device)  # θ₀
+        for tensor in self.enn.state_dict().values():  # A user's torso may differ between ranks.
+            ranks.copy_first(tensor)
+        for prior in priors_of(self.enn):
+            prior.temper(self.temperature)
+        identity = blueprint.identity(self.description)
+        self.learner = Learner(  # 1
+            self.enn, inputs, self.loss, settings, seed("update"), identity, ranks
+        )
+        self.actor = Actor(self.enn, settings, spaces.actions, copies, seed("actor"))  # 4
+
+    def choose(self, observations: Sequence[Observation]) -> list[int]:
+        """Line 8, for each copy."""
+        if self.scale.active:
+            observations = [self.scale.of_observation(each) for each in observations]
+        return self.actor.act(observations, self.learner.path.values, self.steps)
+
+    def remember(
+        self,
+        copy: int,
+        observation: Observation,
+        action: int,
+        reward: float,
+        reached: Observation | None,
+    ) -> None:
+        """Line 10. `reached` is None after termination."""
+        observation, reached = self.loss.stored(observation, action, reward, reached)
+        if self.settings.normalise_rewards:
+            self.reward_scale.observe(self.replay.clipped(reward))
+        self.replay.add(copy, observation, action, reward, reached)
+
+    def end_episode(self, copy: int) -> None:
+        self.replay.end_episode(copy)
+        self.actor.draw_indices(copy)  # 4
+
+    def count_steps(self, steps: int) -> None:
+        """Line 12. The scale and the prior are calibrated as the random steps end (section 6.2)."""
+        settings, before = self.settings, self.steps
+        self.steps += steps
+        if not before < settings.random_steps <= self.steps:
+            return
+        # A user's torso may have been trained on observations as they are.
+        if settings.normalise_observations and settings.torso is None:
+            self.scale.fit(self.replay.newest_inputs(1000), self.ranks)
+        if settings.calibrate_prior:
+            x, z = self._probe(observations=1000, indices=1000)
+            calibrate_priors(self.enn, x, z, self.ranks.average)
+
+    @property
+    def ready(self) -> bool:
+        """Whether there is enough data for an update."""
+        return self.steps >= self.settings.warm_up_steps
+
+    def learn(self, batch: Batch) -> float:
+        """Line 11. Returns the loss."""
+        settings, ranks = self.settings, self.ranks
+        seen = self.steps * ranks.size if settings.anneal_l2 else 1
+        l2 = settings.l2 * self.temperature / seen
+        loss = self.learner.update(self.loss.compact(self._scaled(batch), settings.num_indices), l2)
+        if ranks.size > 1:  # so that all ranks fail together
+            loss = ranks.average(torch.tensor(loss)).item()
+        if not math.isfinite(loss):
+            raise Diverged(f"The loss is {loss} at update {self.learner.updates}")
+        return loss
+
+    def _scaled(self, batch: Batch) -> Batch:
+        if self.scale.active:
+            scaled = self.scale.of_batch
+            batch = batch._replace(x=scaled(batch.x), next_x=scaled(batch.next_x))
+        if self.ranks.size > 1 and self.settings.normalise_rewards:
+            self.reward_scale.pool(self.ranks)
+        unit = self.reward_scale.unit
+        return batch if unit == 1 else batch._replace(reward=batch.reward / unit)
+
+    @torch.no_grad()
+    def q_std(self) -> float:
+        """The network's spread over indices, averaged over recent observations and actions."""
+        return self.enn(*self._probe(observations=32, indices=16)).std(0).mean().item()
+
+    def _probe(self, observations: int, indices: int) -> tuple[Any, Tensor]:
+        """Recent inputs, and indices from a generator of their own."""
+        generator = Generator().manual_seed(derive(self.settings.seed, "probe"))
+        x = self.learner.weights.readable(self.scale(self.replay.newest_inputs(observations)))
+        return x, self.enn.sample_index(indices, generator).to(self.device)
+
+    def policy(self) -> Policy:
+        """A copy of the network as it is now, which acts greedily and does not learn."""
+        enn, scale = copying.deepcopy((self.enn, self.scale))
+        enn.load_state_dict(self.learner.policy_weights(), strict=False)
+        policy = Policy(enn.cpu(), scale.cpu(), self.reward_scale.unit, self.description, self.loss)
+        policy.environment = self.environment
+        return policy

@@ -1,0 +1,99 @@
+"""The `model` section of a config: every owner's settings, under one flat set of keys."""
+
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+from enndqn.agent.actor import ActorSettings
+from enndqn.errors import UserError, require_known, require_unchanged
+from enndqn.exploration import EXPLORATIONS
+from enndqn.learning.learner import LearnerSettings
+from enndqn.learning.optimiser import OPTIMIZERS, SCHEDULERS
+from enndqn.learning.scaling import ScaleSettings
+from enndqn.losses import LOSSES, LossSettings
+from enndqn.networks.blueprint import NETWORKS, TORSOS, NetworkSettings, describe
+from enndqn.replay.ring import ReplaySettings
+from enndqn.settings import configs
+from enndqn.settings.groups import setting
+
+# How each setting that is an object becomes data.
+PARTS = {
+    "enn": describe,
+    "torso": partial(TORSOS.to_data, defaults=False),
+    "loss": LOSSES.to_data,
+    "exploration": EXPLORATIONS.to_data,
+    "optimizer": partial(OPTIMIZERS.to_data, defaults=False),
+    "lr_scheduler": partial(SCHEDULERS.to_data, defaults=False),
+}
+# The saved networks and random streams were made from these, so they cannot change on resume.
+FIXED = (
+    *("seed", "enn", "torso", "freeze_torso", "loss", "exploration", "acting_indices"),
+    *("lr_scheduler", "random_steps", "calibrate_prior"),
+    *("normalise_rewards", "normalise_observations"),
+)
+
+
+@dataclass(frozen=True)
+class Settings(
+    LearnerSettings, ReplaySettings, ActorSettings, ScaleSettings, LossSettings, NetworkSettings
+):
+    """The defaults are the paper's for bsuite, without its clipping of rewards."""
+
+    learning_starts: int = setting(128, "Transitions collected before the first update.", 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.to_data()  # which checks the parts
+        for name in ("calibrate_prior", "normalise_observations"):
+            if getattr(self, name) and not self.random_steps:
+                raise UserError(f"model.{name} needs model.random_steps of at least 1.")
+        if self.freeze_torso and self.torso is None:
+            raise UserError("model.freeze_torso needs a model.torso to freeze.")
+        for name in LOSSES.make(self.loss).refuses:
+            if getattr(self, name) != getattr(Settings, name):
+                raise UserError(
+                    f"model.{name} needs model.loss td. For cross_entropy, start from a config "
+                    "such as neural_bandit/epinet."
+                )
+
+    @classmethod
+    def of(cls, start: dict[str, Any], given: dict[str, Any]) -> "Settings":
+        """`given` on top of `start`. It may hold the network's own arguments as well."""
+        names = [each.name for each in fields(cls)]
+        require_known(start, names, "model.")
+        settings = start | {key: value for key, value in given.items() if key in names}
+        for name in PARTS:
+            if settings.get(name) == {}:
+                raise UserError(f"The {name} was made in Python. Pass one like it: {name}=...")
+        if rest := {key: value for key, value in given.items() if key not in names}:
+            enn = NETWORKS.factory(settings.get("enn", cls.enn))
+            own = NETWORKS.keywords(getattr(enn, "func", object))
+            require_known(rest, [*names, *(rest if own is None else own)])
+            settings["enn"] = partial(enn, **rest)
+        return cls(**settings)
+
+    @classmethod
+    def of_config(cls, name: str, given: dict[str, Any]) -> "Settings":
+        return cls.of(configs.model_of(name), given)
+
+    @property
+    def warm_up_steps(self) -> int:
+        return max(self.learning_starts, self.random_steps)
+
+    def to_data(self) -> dict[str, Any]:
+        return vars(self) | {name: data(getattr(self, name)) for name, data in PARTS.items()}
+
+    def check_continues(self, saved: dict[str, Any]) -> None:
+        """Refuse to go on from a run that was made from other settings."""
+        now = self.to_data()
+        for name in FIXED:
+            before = saved.get(name, now[name])  # Format 1 does not always say.
+            if before != now[name] and name in PARTS and _path(before) == _path(now[name]):
+                before = PARTS[name](before)  # with the defaults of arguments that it has gained
+            if {} not in (before, now[name]) or None in (before, now[name]):
+                label = "seed_everything" if name == "seed" else f"model.{name}"
+                require_unchanged(label, before, now[name])
+
+
+def _path(part: Any) -> Any:
+    return part.get("class_path") if isinstance(part, dict) else part

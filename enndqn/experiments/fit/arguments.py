@@ -1,0 +1,142 @@
+"""The settings of `fit`, from configs, flags and the checkpoint that it continues."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace
+from lightning.pytorch.cli import LightningArgumentParser
+from torch import Generator, nn
+
+from enndqn.agent.settings import Settings
+from enndqn.callbacks.checkpointer import Saving
+from enndqn.callbacks.collector import Collector
+from enndqn.callbacks.evaluator import Evaluation
+from enndqn.envs.recipe import canonical_id
+from enndqn.errors import UserError, require_between
+from enndqn.experiments import flags as flagging
+from enndqn.networks import ENN
+from enndqn.settings import configs
+from enndqn.storage import checkpoints
+from enndqn.storage.runs import RunFolder
+from enndqn.training.internals import SeedingCLI
+from enndqn.training.module import ENNDQN
+from enndqn.training.options import check_precision
+
+TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "log_every_n_steps": 500}
+
+# A run is one endless epoch with no validation loop, so the Trainer's other options mean nothing.
+TRAINER_OPTIONS = {
+    *("accelerator", "strategy", "devices", "num_nodes", "precision", "plugins"),
+    *("max_steps", "max_time", "gradient_clip_val", "gradient_clip_algorithm"),
+    *("logger", "log_every_n_steps", "callbacks", "default_root_dir", "profiler"),
+    *(
+        "enable_progress_bar",
+        "enable_checkpointing",
+        "deterministic",
+        "benchmark",
+        "detect_anomaly",
+    ),
+}
+TYPES: dict[str, Any] = {"enn": Callable[[int, int, Generator], ENN], "torso": nn.Module | None}
+ID_HELP = "A bsuite id such as catch/0, or anything that gymnasium.make takes."
+
+
+class Arguments(SeedingCLI):
+    """Parses, and leaves it to the command to build the run once it has claimed the folder."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        self.flags = flagging.expand(arguments, "fit")
+        super().__init__(
+            ENNDQN,
+            save_config_callback=None,
+            trainer_defaults=TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={"prog": "enndqn fit", "exit_on_error": False, "allow_abbrev": False},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--help_all", action="help", help="Describe every setting.")
+        parser.add_argument(
+            "--ckpt_path", type=str | None, help="A checkpoint to continue, or last."
+        )
+        parser.add_class_arguments(Collector, "env", skip={"id"}, instantiate=False)
+        parser.add_argument("--env.id", default="deep_sea/0", type=str, help=ID_HELP)
+        for each in fields(Settings):
+            if each.name != "seed":
+                kind, help = TYPES.get(each.name, each.type), each.metadata["help"]
+                default = None if each.name in TYPES else each.default
+                parser.add_argument(f"--model.{each.name}", type=kind, default=default, help=help)
+        parser.add_class_arguments(Saving, "checkpoint")
+        parser.add_class_arguments(Evaluation, "evaluation")
+        parser.add_lightning_class_args(self.trainer_class, "trainer")
+        parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        # Whoever names a network gets the paper's agent around it, and anyone else our best.
+        named = any(flag.lower().startswith("--model.enn=") for flag in self.flags)
+        start = [] if named else configs.as_flags({"model": configs.model_of("recommended")})
+        self.config = flagging.parse(parser, [*start, *self.flags])
+        self._check_trainer_options(self.config.trainer, parser.get_defaults().trainer)
+
+    def instantiate_classes(self) -> None:
+        pass
+
+    @property
+    def named_folder(self) -> RunFolder | None:
+        root = self.config.trainer.default_root_dir
+        return None if root is None else RunFolder(root)
+
+    def continue_from(self, path: Path) -> dict[str, Any]:
+        """Read a checkpoint, and put its settings beneath the flags."""
+        checkpoint = checkpoints.read(path)
+        if "config" not in checkpoint:
+            raise UserError(
+                f"{path} is not a whole run of `fit`. Resume from checkpoints/last.ckpt."
+            )
+        flags = [*configs.as_flags(checkpoint["config"]), *self.flags]
+        self.config = flagging.parse(self.parser, flags)
+        return checkpoint
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting as plain data. The folder is left out, so that these can start another."""
+        settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        settings.pop("ckpt_path")
+        trainer = {
+            key: value for key, value in settings["trainer"].items() if key in TRAINER_OPTIONS
+        }
+        settings["trainer"] = trainer
+        del trainer["default_root_dir"]
+        if str(trainer["devices"]).isdigit():  # which the parser reads as text
+            trainer["devices"] = int(trainer["devices"])
+        settings["env"]["id"] = canonical_id(settings["env"]["id"])
+        settings["model"] = Settings(**settings["model"]).to_data()
+        del settings["model"]["seed"]
+        return settings
+
+    def trainer_options(self) -> dict[str, Any]:
+        """The Trainer's arguments, with any loggers, callbacks and plugins built."""
+        config = self.config.clone()
+        config.model.enn = config.model.torso = None  # which the agent builds
+        return dict(vars(self.parser.instantiate(config).trainer))
+
+    def seed_everything(self) -> None:
+        if self.config.seed_everything is False:
+            raise UserError("A run always has a seed. Give --seed_everything a number, or true.")
+        require_between("seed_everything", self.config.seed_everything, 0, 2**32 - 1)
+        super().seed_everything()
+
+    @staticmethod
+    def _check_trainer_options(given: Namespace, defaults: Namespace) -> None:
+        check_precision(given.precision or 32)  # before Lightning swaps it for one that it prefers
+        for key, default in defaults.items():
+            if key not in TRAINER_OPTIONS and given[key] != default:
+                raise UserError(
+                    f"trainer.{key} does not apply to ENN-DQN, so leave it out. A run's length is "
+                    "set by env.max_episodes and trainer.max_steps."
+                )

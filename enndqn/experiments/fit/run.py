@@ -1,0 +1,132 @@
+"""Builds a run from its arguments, and trains it."""
+
+import shlex
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from enndqn.agent.agent import Agent
+from enndqn.agent.naming import name_of
+from enndqn.callbacks.checkpointer import AtomicIO, Checkpointer, Saving
+from enndqn.callbacks.collector import Collector
+from enndqn.callbacks.evaluator import Evaluation, Evaluator
+from enndqn.callbacks.progress import Progress
+from enndqn.callbacks.recorder import Recorder
+from enndqn.callbacks.signals import Signals
+from enndqn.errors import UserError
+from enndqn.experiments.fit import resume
+from enndqn.experiments.fit.arguments import Arguments
+from enndqn.storage.runs import RunFolder
+from enndqn.training.internals import is_first_rank
+from enndqn.training.module import ENNDQN
+from enndqn.training.options import check_trainer
+
+
+class Run:
+    """An agent, its Trainer and its folder."""
+
+    def __init__(
+        self, arguments: Arguments, folder: RunFolder | None, checkpoint: dict[str, Any] | None
+    ) -> None:
+        arguments.seed_everything()
+        settings = arguments.settings()
+        self.module = ENNDQN(**settings["model"], seed=settings["seed_everything"])
+        if checkpoint is not None:
+            self.module.settings.check_continues(checkpoint["enndqn"]["settings"])
+            resume.check_changes(checkpoint["config"], settings)
+        name, seed = name_of(self.module.settings), settings["seed_everything"]
+        self.folder = folder or RunFolder.new(settings["env"]["id"], name, f"seed{seed}")
+        self.collector = Collector(**settings["env"])
+        self.ending = self.collector.ending
+        self.signals = Signals(self.ending)
+        self.recorder = Recorder(self.folder, self.collector, settings)
+        self.trainer = self._trainer(arguments, settings, checkpoint)
+        check_trainer(self.trainer, self.module.settings)  # before a strategy starts its processes
+
+    @property
+    def agent(self) -> Agent:
+        return self.module.agent
+
+    def _trainer(
+        self, arguments: Arguments, settings: dict[str, Any], checkpoint: dict[str, Any] | None
+    ) -> Trainer:
+        options = arguments.trainer_options()
+        callbacks: list[Callback] = [self.signals, self.collector, self.recorder]
+        evaluation, saving = Evaluation(**settings["evaluation"]), Saving(**settings["checkpoint"])
+        if evaluation.every_n_steps or "Evaluator" in (checkpoint or {}).get("callbacks", ()):
+            callbacks.append(Evaluator(self.collector, evaluation, self.folder.best))
+        if options["enable_progress_bar"] is not False:
+            callbacks.append(Progress(self.ending))
+        if options["enable_checkpointing"] is not False:
+            callbacks.append(Checkpointer(self.recorder, saving))
+        if options["logger"] in (None, True):
+            options["logger"], self.recorder.with_tensorboard = False, True
+        options |= {
+            "callbacks": [*callbacks, *_listed(options["callbacks"])],
+            "plugins": [AtomicIO(checkpoint), *_listed(options["plugins"])],
+            "default_root_dir": self.folder.path,
+            "enable_model_summary": False,
+            "enable_autolog_hparams": False,
+        }
+        try:
+            return Trainer(**options)
+        except (MisconfigurationException, ValueError) as error:
+            raise UserError(f"The trainer's settings were refused: {error}") from error
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] * (value is not None)
+
+
+def fit(flags: list[str]) -> Run:
+    """Train until a limit or a signal."""
+    arguments = Arguments(flags)
+    ckpt_path, first_rank = arguments.config.ckpt_path, is_first_rank()
+    folder = resume.own_folder(ckpt_path, arguments.named_folder)
+    with ExitStack() as stack:
+        if folder and first_rank:  # before reading, so that no other process writes in between
+            stack.enter_context(folder.claimed())
+        path = resume.find_checkpoint(ckpt_path, folder)
+        checkpoint = None if path is None else arguments.continue_from(path)
+        if folder and first_rank:
+            resume.check_folder(folder, ckpt_path, checkpoint)
+        run = Run(arguments, folder, checkpoint)
+        if not folder and first_rank:
+            stack.enter_context(run.folder.claimed())
+        del checkpoint  # which holds a second copy of the replay
+        stack.callback(run.signals.restore)
+        try:
+            run.trainer.fit(run.module, ckpt_path=path, weights_only=True)
+        except Exception as error:
+            _explain(error, run)
+    return run
+
+
+def _explain(error: Exception, run: Run) -> None:
+    """Raise the error with what the user can do next, unless it is only a signal's echo."""
+    ending = run.ending
+    if ending.requested and not ending.signal:
+        # A signal to the whole group also kills a compiler, or a rank that is still starting.
+        ending.signal = ending.requested
+    elif not isinstance(error, UserError) or not ending.tally.env_steps:
+        raise error
+    elif run.trainer.is_global_zero:
+        raise UserError(f"{error}\n{how_to_resume(run.folder)}") from error
+    else:  # Once training has begun, the ranks share their errors, and rank 0 reports them.
+        exit_with(run, 1)
+
+
+def exit_with(run: Run, status: int) -> None:
+    """Lightning's launcher would kill rank 0, perhaps in mid-report, if a child of it failed."""
+    cluster = getattr(run.trainer.strategy, "cluster_environment", None)
+    sys.exit(0 if isinstance(cluster, LightningEnvironment) and cluster.local_rank() else status)
+
+
+def how_to_resume(folder: RunFolder) -> str:
+    if not folder.last.exists():
+        return "No checkpoint was saved."
+    return f"Resume with: python -m enndqn fit --ckpt_path {shlex.quote(str(folder.last))}"

@@ -1,0 +1,103 @@
+"""Which sections a report has, given the runs under its folder."""
+
+import shutil
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib.style
+import pandas as pd
+
+from enndqn.envs.bsuite_rules import DEEP_SEAS
+from enndqn.experiments.report import bandit, predictions, scores, suite
+from enndqn.experiments.report.data import find_runs
+from enndqn.experiments.report.page import write_page
+from enndqn.experiments.report.section import Section
+
+FIGURES = {
+    "figure1": "neural bandit runs",
+    "figure2": "Testbed runs",
+    "figure3": "neural bandit runs",
+    "figure4": "Testbed and neural bandit runs of three agents",
+    "figure5": "bsuite ids that all agents ran",
+    "figure6": "Testbed and bsuite runs of three agents",
+    "figure7": "bsuite runs",
+    "figure8": "bsuite runs",
+}
+LISTED = [
+    *("agent", "env", "variant", *predictions.PROBLEM, "seed", "finished", "episodes", "updates"),
+    *("total_regret", "solved_episode", *predictions.KINDS, "seconds"),
+]
+
+
+def report(root: Path) -> Path:
+    runs, notices = find_runs(root)
+    folder = root / "report"
+    # Only what an earlier report wrote, which might otherwise outlive the runs behind it.
+    for stale in [*folder.glob("figure[1-8]_*"), *folder.glob("deep_sea.*")]:
+        stale.unlink()
+    shutil.rmtree(folder / "bsuite", ignore_errors=True)
+    if unfinished := int((~runs.finished).sum()):
+        notices.append(f"{unfinished} of the {len(runs)} runs are unfinished.")
+    # Importing bsuite's scorers sets a style of its own, in which hollow markers vanish.
+    with (
+        matplotlib.style.context("default"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore", RuntimeWarning)  # the spread of a single seed
+        sections = sorted(filter(None, _figures(runs, folder)), key=_place)
+        drawn = {section.name.partition("_")[0] for section in sections}
+        if missing := [
+            f"Figure {name[-1]} needs {need}" for name, need in FIGURES.items() if name not in drawn
+        ]:
+            notices.append(f"Not drawn: {'; '.join(missing)}.")
+        listing = runs.reindex(columns=LISTED).dropna(axis=1, how="all").set_index("agent")
+        sections.append(Section("runs", "Every run", f"{len(runs):,} run(s).", listing))
+        return write_page(folder, root.resolve().name, sections, notices)
+
+
+def _place(section: Section) -> tuple[bool, str]:
+    return not section.name.startswith("figure"), section.name
+
+
+def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
+    testbed, bandits, on_bsuite = (
+        runs[runs.kind == kind] for kind in ("testbed", "bandit", "bsuite")
+    )
+    kl = pd.DataFrame(columns=["agent"])
+    if len(testbed):
+        kl = predictions.kl_by_seed(testbed)
+        yield predictions.testbed_section(kl)
+
+    bandits, coverage = bandit.comparable(bandits) if len(bandits) else (bandits, "")
+    if len(bandits):
+        yield bandit.regret_section(bandits, coverage)
+        yield bandit.through_time_section(bandits, coverage)
+        yield predictions.correlation_section(
+            "figure4_bandit_correlation",
+            "Figure 4: prediction quality and bandit regret",
+            kl,
+            bandits.sort_values("seed").rename(columns={"total_regret": "outcome"}),
+            "total regret",
+            published=["-0.01 (-0.23, 0.21)", "0.73 (0.65, 0.81)"],
+        )
+
+    if len(on_bsuite):
+        on_bsuite = scores.with_logs(on_bsuite)
+        scores.write_for_bsuite(on_bsuite, folder / "bsuite")
+        if len(scored := scores.score(on_bsuite)):
+            table = suite.by_experiment(scored)
+            yield suite.radar_section(table)
+            yield suite.bars_section(table)
+        if len(deep_seas := on_bsuite[on_bsuite.experiment.isin(DEEP_SEAS)]):
+            yield suite.deep_sea_section(deep_seas)
+        if len(common := suite.common_scores(on_bsuite)):
+            yield suite.loss_section(common)
+            yield predictions.correlation_section(
+                "figure6_bsuite_correlation",
+                "Figure 6: prediction quality and bsuite loss",
+                kl,
+                suite.loss_by_seed(common).rename(columns={"loss": "outcome"}),
+                "bsuite loss, as in Figure 5",
+                published=["no strong relation", "highly correlated"],
+            )

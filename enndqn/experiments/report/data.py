@@ -1,0 +1,75 @@
+"""The runs under a folder as one table, and the published figures."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from bsuite import sweep
+
+from enndqn.errors import UserError
+from enndqn.settings import configs
+from enndqn.settings.configs import NETWORK_NAMES as NETWORKS
+from enndqn.storage.runs import RunFolder
+
+PUBLISHED, PUBLISHED_BSUITE = (
+    pd.read_csv(Path(__file__).with_name(name), comment="#", index_col=0)
+    for name in ("published.csv", "published_bsuite.csv")
+)
+
+
+def find_runs(root: Path) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each run, and a line about each one that could not be read."""
+    rows, unreadable = [], []
+    for summary in sorted(root.rglob("summary.json")):
+        try:
+            rows.append(_row(RunFolder(summary.parent)))
+        except (UserError, KeyError, TypeError) as error:
+            unreadable.append(f"{summary.parent.relative_to(root)} could not be read: {error}")
+    if not rows:
+        raise UserError(f"{root} holds no runs. Give a folder that `sweep` or `fit` wrote.")
+    return pd.DataFrame(rows), unreadable
+
+
+def _row(folder: RunFolder) -> dict[str, Any]:
+    summary = folder.read_summary()
+    config = configs.read(str(folder.config))
+    env = config.get("env", {})
+    # A sweep names its agents. The paper's go by their networks, as in its figures.
+    ours = _includes(config.get("model"), configs.model_of("recommended"))
+    name = summary.get("agent", "recommended" if ours else summary["enn"])
+    name = summary["enn"] if "/" in name.partition(" ")[0] else name
+    # What sets this run apart from the standard protocol for its id.
+    variant = {key: env[key] for key in ("kwargs", "wrappers") if env.get(key)}
+    if (copies := env.get("num_envs", 1) * summary.get("ranks", 1)) > 1:
+        variant["copies"] = copies
+    kinds = {"testbed": "testbed", "enndqn/NeuralBandit-v0": "bandit"}
+    scored = summary["env"] in sweep.SETTINGS and not variant and folder.bsuite.exists()
+    return summary | {
+        "agent": folder.read_job().get("agent", name),
+        "kind": kinds.get(summary["env"], "bsuite" if scored else "other"),
+        "variant": json.dumps(variant) if variant else "",
+        "folder": folder,
+    }
+
+
+def _includes(whole: Any, part: Any) -> bool:
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(_includes(whole.get(key), value) for key, value in part.items())
+    return bool(whole == part)
+
+
+def in_order(agents: Any) -> list[str]:
+    """The paper's networks in its order, then any others."""
+    return [name for name in NETWORKS if name in set(agents)] + sorted(set(agents) - set(NETWORKS))
+
+
+def shared_by_all(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The runs on problems that every agent has, so that means compare like with like."""
+    return runs[runs.groupby(keys).agent.transform("nunique") == runs.agent.nunique()]
+
+
+def over_seeds(per_seed: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Each agent's mean, with its standard error where there are several seeds."""
+    table = per_seed.groupby("agent")[column].agg(["mean", "sem"])
+    return table.set_axis([column, f"{column}_error"], axis=1).reindex(in_order(table.index))

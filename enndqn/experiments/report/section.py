@@ -1,0 +1,72 @@
+"""A part of the report, and the kinds of plot that several parts use."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from enndqn.settings.configs import NETWORK_NAMES as NETWORKS
+
+PALETTE = ["#7f7f7f", "#e69f00", "#009e73", "#cc79a7", "#0072b2", "#d55e00"]
+EXTRA = ["#000000", "#56b4e9", "#8c564b", "#bcbd22", "#9467bd", "#17becf"]
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str  # of its files
+    title: str
+    coverage: str
+    table: pd.DataFrame
+    figure: Figure | None = None
+
+
+def colours(agents: Iterable[str]) -> dict[str, str]:
+    """The paper's networks keep their colours in every figure."""
+    others = sorted(set(agents) - set(NETWORKS))
+    paper = dict(zip(NETWORKS, PALETTE, strict=True))
+    return paper | {name: EXTRA[i % len(EXTRA)] for i, name in enumerate(others)}
+
+
+def canvas(
+    columns: int = 1, width: float = 7.5, height: float = 4.2, **axes: Any
+) -> tuple[Figure, list[Axes]]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, list(figure.subplots(1, columns, squeeze=False, subplot_kw=axes)[0])
+
+
+def add_legend(figure: Figure, agents: Iterable[str], published: bool = False) -> None:
+    names, colour = list(agents), colours(agents)
+    handles = [Line2D([], [], color=colour[name], marker="o", linestyle="") for name in names]
+    if published:
+        handles.append(Line2D([], [], color="black", marker="D", fillstyle="none", linestyle=""))
+    legend = figure.legend(handles, names + ["published"] * published, loc="outside right upper")
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # an agent's name is the user's text
+
+
+def against_compute(table: pd.DataFrame, column: str, label: str) -> Figure:
+    """`column` against FLOPs, with the published value at our cost."""
+    figure, (axes,) = canvas()
+    colour = colours(table.index)
+    for agent, row in table.iterrows():
+        x = row.flops_per_update
+        axes.errorbar(
+            x, row[column], row[f"{column}_error"], fmt="o", color=colour[agent], capsize=3
+        )
+        axes.plot(x, row.published, "D", color=colour[agent], fillstyle="none")
+    axes.set(xscale="log", xlabel="FLOPs per update", ylabel=label)
+    add_legend(figure, table.index, bool(table.published.notna().any()))
+    return figure
+
+
+def correlation(x: np.ndarray, y: np.ndarray, resamples: int = 2000) -> tuple[float, float, float]:
+    """Pearson's r, and the 5th and 95th percentiles of its bootstrap."""
+    rows = np.random.default_rng(0).integers(len(x), size=(resamples, len(x)))
+    resampled = pd.DataFrame(x[rows]).corrwith(pd.DataFrame(y[rows]), axis=1)
+    low, high = resampled.quantile([0.05, 0.95])  # skips resamples with no spread
+    return pd.Series(x).corr(pd.Series(y)), low, high

@@ -1,0 +1,1 @@
+"""The paths that compute what the plain one does, sooner."""

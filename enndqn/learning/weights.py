@@ -1,0 +1,79 @@
+"""A network's trained parameters as one vector, so that Adam, L2 and averaging are one op each."""
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from enndqn.errors import UserError
+from enndqn.losses import Function
+from enndqn.networks.base import ENN, AdditiveENN
+from enndqn.networks.sparse import Inputs, densify
+
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+class Weights:
+    """θ and θ_target. The network's own parameters become views of θ."""
+
+    def __init__(self, enn: ENN, inputs: int) -> None:
+        self.enn, self.inputs = enn, inputs
+        named = dict(enn.named_parameters())
+        trained = {name: tensor for name, tensor in named.items() if tensor.requires_grad}
+        if not trained:
+            raise UserError(f"{type(enn).__name__} has no parameters to train.")
+        self.shapes = {name: tensor.shape for name, tensor in trained.items()}
+        self.frozen = {
+            name: tensor.detach() for name, tensor in named.items() if name not in trained
+        }
+        self.frozen |= dict(enn.named_buffers())
+        self.online = nn.Parameter(
+            torch.cat([each.detach().flatten() for each in trained.values()])
+        )
+        self.target = self.online.detach().clone()
+        for name, view in self.split(self.online.detach()).items():
+            trained[name].data = view
+        self.gradient = torch.zeros_like(self.target)
+        views = [self.gradient, *self.split(self.gradient).values()]
+        self._gradients = list(zip([self.online, *trained.values()], views, strict=True))
+        self.attach_gradient()
+        self._hook_tables = [getattr(module, name) for module in enn.modules() for name in HOOKS]
+
+    def attach_gradient(self) -> None:
+        """Make every parameter's `grad` a view of `gradient`, as `zero_grad` may have undone."""
+        for parameter, view in self._gradients:
+            parameter.grad = view
+
+    def gathered_gradient(self) -> Tensor:
+        """`gradient`, with any `grad` that a hook has replaced rather than changed in place."""
+        for parameter, view in self._gradients:
+            if parameter.grad is not view:
+                view.copy_(0 if parameter.grad is None else parameter.grad)  # type: ignore[arg-type]
+                parameter.grad = view
+        return self.gradient
+
+    def has_hooks(self) -> bool:
+        """Whether the network or its parameters have hooks, which only the plain path calls."""
+        for parameter, _ in self._gradients:
+            if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+                return True
+        return any(self._hook_tables)
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.split([shape.numel() for shape in self.shapes.values()])
+        return {
+            name: part.view(shape)
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+        }
+
+    def readable(self, x: Inputs) -> Inputs:
+        """x in a form that the network can read."""
+        return x if isinstance(self.enn, AdditiveENN) else densify(x, self.inputs)
+
+    def __call__(self, x: Inputs, z: Tensor) -> Tensor:
+        """f_θ(x, z)."""
+        return self.enn(self.readable(x), z)
+
+    def bind(self, vector: Tensor, frozen: dict[str, Tensor]) -> Function:
+        """f(x, z) with these tensors in place of the network's own."""
+        tensors = self.split(vector) | frozen
+        return lambda x, z: functional_call(self.enn, tensors, (self.readable(x), z))

@@ -1,0 +1,1 @@
+"""The process and its machine: ranks, seeds, the CPU and the console."""

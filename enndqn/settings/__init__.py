@@ -1,0 +1,1 @@
+"""How settings are declared, read from configs, and kept as data."""

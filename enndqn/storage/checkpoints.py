@@ -1,0 +1,94 @@
+"""The checkpoint format: tensors and plain containers, with a version."""
+
+import pickle
+import zipfile
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import torch
+
+from enndqn.errors import UserError
+from enndqn.storage.files import replacing
+from enndqn.storage.migrations import MIGRATIONS
+
+FORMAT = 2
+
+
+def write(checkpoint: dict[str, Any], path: Path) -> None:
+    try:
+        with replacing(path) as file:
+            torch.save(checkpoint, file)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        raise UserError(
+            f"Cannot write {path} ({error.__context__ or error}). The previous checkpoint is "
+            "untouched: make room, and resume from it."
+        ) from error
+
+
+def read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        inside = path / "checkpoints" / "last.ckpt"
+        mend = f"Did you mean {inside}?" if inside.is_file() else "Check the path."
+        raise UserError(f"There is no checkpoint at {path}. {mend}")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:  # torch itself ignores the checksums
+                raise zipfile.BadZipFile
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(f"{path} holds pickled objects, so enndqn did not write it.") from error
+    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+        raise UserError(
+            f"{path} is cut off, damaged or not a checkpoint. Copy it again, or use another."
+        ) from error
+    return up_to_date(checkpoint, str(path))
+
+
+def up_to_date(checkpoint: Any, name: str) -> dict[str, Any]:
+    """The checkpoint in today's format."""
+    if (
+        not isinstance(checkpoint, dict)
+        or "format_version" not in checkpoint
+        or "enndqn" not in checkpoint
+    ):
+        raise UserError(f"{name} is not an enndqn checkpoint. Use a run's checkpoints/last.ckpt.")
+    if (version := checkpoint["format_version"]) > FORMAT:
+        raise UserError(
+            f"{name} has format {version}, and this enndqn reads up to {FORMAT}. Upgrade enndqn."
+        )
+    for older in range(version, FORMAT):
+        checkpoint = MIGRATIONS[older](checkpoint) | {"format_version": older + 1}
+    return checkpoint
+
+
+def pack(value: Any) -> Any:
+    """NumPy values and paths in tagged forms, since `weights_only=True` refuses to load them."""
+    if isinstance(value, PurePath):
+        return {"__path__": str(value)}
+    if isinstance(value, np.str_):
+        return str(value)
+    if isinstance(value, np.ndarray | np.generic):
+        tag = "__array__" if isinstance(value, np.ndarray) else "__scalar__"
+        return {tag: torch.tensor(np.asarray(value))}
+    if isinstance(value, dict):
+        return {key: pack(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(pack, value))
+    if type(value) in (bool, int, float, str, type(None)) or isinstance(value, torch.Tensor):
+        return value
+    raise UserError(f"A checkpoint holds data only, and so cannot hold a {type(value).__name__}.")
+
+
+def unpack(value: Any) -> Any:
+    if isinstance(value, dict):
+        if "__array__" in value:
+            return value["__array__"].numpy().copy()
+        if "__path__" in value:
+            return Path(value["__path__"])
+        if "__scalar__" in value:
+            return value["__scalar__"].numpy()[()]
+        return {key: unpack(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(unpack, value))
+    return value

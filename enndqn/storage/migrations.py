@@ -1,0 +1,44 @@
+"""Brings a checkpoint of each earlier format to the next."""
+
+from collections.abc import Callable
+from typing import Any
+
+from enndqn.settings import configs
+
+
+def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 holds the agent's settings, and the states of its loss and its exploration."""
+    saved = dict(checkpoint["enndqn"])
+    checkpoint = {"environment": None} | checkpoint | {"enndqn": saved, "loop": [None, None]}
+    if "ranks" not in saved:  # a policy
+        return checkpoint
+    saved["ranks"] = [
+        own | {"loss": {}, "actor": own["actor"] | {"exploration": {}}} for own in saved["ranks"]
+    ]
+    first, description = saved["ranks"][0], saved["description"]
+    copies, indices = first["actor"]["indices"].shape[:2]
+    saved["settings"] = {name: description[name] for name in ("enn", "torso", "loss")}
+    saved["settings"] |= {"exploration": "thompson", "acting_indices": indices}
+    if config := checkpoint.get("config"):
+        saved["settings"] |= config["model"] | {"seed": config["seed_everything"]}
+    else:  # A plain Trainer saved no settings, so go by what they left behind.
+        saved["likely_settings"] = _likely(checkpoint, first["replay"]["rows"] - copies)
+    environment = checkpoint["environment"] or {}
+    is_bandit = environment.get("id") == "enndqn/NeuralBandit-v0"
+    saved["temperature"] = environment["kwargs"].get("temperature", 0.01) if is_bandit else 1.0
+    kind = {"classes": ["Adam"], "sizes": [[saved["learner"]["target"].numel()]]}
+    return checkpoint | {"optimiser": {"kind": kind, "initial": []}}
+
+
+def _likely(checkpoint: dict[str, Any], replay_size: int) -> dict[str, Any]:
+    saved = checkpoint["enndqn"]
+    was_recommended = saved["description"]["enn"]["init_args"].get("sphere")
+    likely = configs.model_of("recommended") if was_recommended else {}
+    for state in checkpoint.get("optimizer_states", []):
+        (group,) = state["param_groups"]
+        likely |= {"learning_rate": group["lr"], "adam_epsilon": group["eps"]}
+    rewards_seen = saved["ranks"][0]["reward_scale"]["best"] > float("-inf")
+    return likely | {"replay_size": replay_size, "normalise_rewards": rewards_seen}
+
+
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_1}
