@@ -11,6 +11,7 @@ import gymnasium
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
+from enndqn.agent.settings import Settings
 from enndqn.callbacks.curves import Curves
 from enndqn.callbacks.ending import Ending
 from enndqn.callbacks.monitors import Monitors
@@ -19,6 +20,7 @@ from enndqn.envs.copies import Failure
 from enndqn.envs.pool import Pool
 from enndqn.envs.recipe import Recipe
 from enndqn.errors import UserError, require_between, require_known, require_unchanged
+from enndqn.runtime.cpu import CpuMode
 from enndqn.runtime.seeds import derive
 from enndqn.storage import checkpoints
 from enndqn.training.internals import LeanCallback
@@ -88,20 +90,25 @@ class Collector(LeanCallback):
             raise UserError("A Collector serves trainer.fit of an ENNDQN, and nothing else.")
         if hasattr(self, "_module"):
             raise UserError("A Collector serves one fit. Make a new one for each.")
-        self._module, seed = pl_module, pl_module.settings.seed
-        self.recipe = replace(self.recipe, task_seed=seed)
-        seeds = [derive(seed, "environment", trainer.global_rank, i) for i in range(self.num_envs)]
-        self._pool = pool = Pool(self.recipe, seeds, self.subprocesses)
-        self._closer.callback(pool.close)
-        self.ending.max_episodes = self.ending.max_episodes or pool.default_episodes
+        self._module = pl_module
+        self.recipe = replace(self.recipe, task_seed=pl_module.settings.seed)
+        pl_module.connect(self._open)
         check_limits(trainer, self.ending.max_episodes)
+        self._closer.enter_context(CpuMode(pl_module.settings.threads))
+
+    def _open(self, settings: Settings) -> dict[str, Any]:
+        if self._pool is not None:
+            self._pool.close()
+        rank, copies = self._module.global_rank, self.num_envs
+        seeds = [derive(settings.seed, "environment", rank, i) for i in range(copies)]
+        self._pool = pool = Pool(self.recipe, seeds, self.subprocesses, settings.grids)
+        self.ending.max_episodes = self.ending.max_episodes or pool.default_episodes
         self._observations = pool.call("begin")
-        first, copies = self._observations[0], self.num_envs
-        pl_module.connect(pool.spaces, copies=copies, temperature=pool.temperature, first=first)
+        context = {"spaces": pool.spaces, "copies": copies, "temperature": pool.temperature}
         with suppress(UserError):  # What is not data cannot be saved, nor then evaluated.
-            checkpoints.pack(recipe := vars(self.recipe))
-            pl_module.agent.environment = dict(recipe)
-        self._closer.enter_context(pl_module.agent.cpu_mode)
+            checkpoints.pack(vars(self.recipe))
+            context["environment"] = dict(vars(self.recipe))
+        return context | {"first": self._observations[0]}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.curves.start(trainer)
@@ -183,7 +190,9 @@ class Collector(LeanCallback):
 
     def _close(self) -> None:
         self._closer.close()
-        self._pool = None
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

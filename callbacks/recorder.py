@@ -42,7 +42,9 @@ class Recorder(LeanCallback):
             return
         self._trainer, self._started = trainer, time.monotonic() - self._saved["seconds"]
         agent = cast(ENNDQN, pl_module).agent
-        self._flops = count_flops(agent.learner, agent.settings.batch_size)
+        self._flops = count_flops(
+            agent.learner, agent.settings.batch_size, agent.replay.trail_steps
+        )
         self._name = name_of(agent.settings)
         log.info(introduce(agent.settings))
         self.write_summary(finished=False)

@@ -9,8 +9,15 @@ model:
   adam_epsilon: 1e-4
   num_indices: 8
   acting_indices: 2
+  redraw_chance: 0.01
+  n_steps: 3
+  cut_gap: 0.1
+  advantage: 0.5
+  cap_values: true
   normalise_rewards: true
   normalise_observations: true
+  bear_outliers: true
+  read_grids: true
   replay_size: 200_000
   recency: 3
   target_period: 5

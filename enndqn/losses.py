@@ -29,6 +29,13 @@ class LossSettings(Group):
     loss: Any = setting("td", "td; cross_entropy, for bandits that pay 0 or 1; or your own Loss.")
     double_q: bool = setting(False, "Let the online network choose the target's action.")
     huber: bool = setting(False, "Huber's loss, with a threshold of 1, for the squared TD error.")
+    cut_gap: float = setting(
+        0.0, "Cut an n-step return at an action that falls this far short of the best; 0 never."
+    )
+    advantage: float = setting(
+        0.0, "Lower a target by this share of its action's shortfall.", 0, 0.95
+    )
+    cap_values: bool = setting(False, "While every reward is negative, no state is worth over 0.")
 
 
 class Loss(Part, ABC):
@@ -36,7 +43,8 @@ class Loss(Part, ABC):
 
     settings = LossSettings()  # The agent puts its own here.
     tempered = False  # whether the prior and λ follow the environment's temperature
-    refuses: tuple[str, ...] = ("double_q", "huber")  # settings that it would have to ignore
+    # Settings that it would have to ignore.
+    refuses: tuple[str, ...] = tuple(each.name for each in fields(LossSettings)[1:])
 
     @abstractmethod
     def loss(self, online: Function, target: Function, batch: Any, z: Tensor) -> Tensor:
@@ -90,9 +98,27 @@ class TemporalDifference(Loss):
     @torch.no_grad()
     def targets(self, online: Function, target: Function, batch: Batch, z: Tensor) -> Tensor:
         """What the values of the actions taken should be: [indices, batch]."""
-        chooser = online(batch.next_x, z) if self.settings.double_q else None
-        next_q = target(batch.next_x, z)
-        return td_target(batch.reward, batch.discount, next_q, batch.next_legal, chooser)
+        settings, trail = self.settings, batch.as_trail()
+        chooser = online(trail.next_x, z) if settings.double_q else None
+        next_q = target(trail.next_x, z)
+        best = best_value(next_q, trail.next_legal, chooser)
+        shape = trail.reward.shape  # steps, batch
+        next_q, best = next_q.unflatten(1, shape), best.unflatten(1, shape)
+        worth = _at_most(best[:, -1], batch.ceiling)  # of the next state
+        for step in range(shape[0], 0, -1) if batch.trail else ():
+            # A small gap is noise, which the max would turn into value at every step. A large one
+            # is this index's hope in another action. Among costs, that noise is the only hope.
+            value, action = best[:, step - 1], trail.action[step]
+            taken = select(next_q[:, step - 1], action)
+            follows = (action >= 0) & (value > 0) & (value - taken < settings.cut_gap * (1 + value))
+            if step < shape[0]:
+                taken = trail.reward[step] + trail.discount[step] * worth
+            worth = _at_most(torch.where(follows, taken, value), batch.ceiling)
+        goal = batch.reward + batch.discount * worth
+        if not settings.advantage:
+            return goal
+        q = target(batch.x, z)  # Advantage learning (Bellemare et al., 2016) widens the gaps.
+        return goal - settings.advantage * (best_value(q, batch.legal) - select(q, batch.action))
 
 
 class CrossEntropy(Loss):
@@ -153,27 +179,21 @@ def select(values: Tensor, choice: Tensor) -> Tensor:
     return torch.where(chosen, values, 0.0).sum(-1)
 
 
-def td_target(
-    reward: Tensor,
-    discount: Tensor,
-    next_q: Tensor,
-    legal: Tensor | None = None,
-    chooser: Tensor | None = None,
-) -> Tensor:
-    """r + γ·max over legal a' of f_target(s', z), for each index: [indices, batch].
+def best_value(q: Tensor, legal: Tensor | None = None, chooser: Tensor | None = None) -> Tensor:
+    """The max over legal actions, for each index: [indices, batch, actions] -> [indices, batch].
 
     Args:
-        reward: [batch].
-        discount: γ, or 0 after termination: [batch].
-        next_q: The target network at s': [indices, batch, actions].
-        legal: The actions allowed at s': [batch, actions].
-        chooser: For double Q, the values that pick a' in place of `next_q`.
+        legal: [batch, actions].
+        chooser: For double Q, the values that pick the action in place of `q`.
     """
-    ranking = next_q if chooser is None else chooser
+    ranking = q if chooser is None else chooser
     if legal is not None:
         ranking = ranking.masked_fill(~legal, -torch.inf)
-    best = ranking.amax(-1) if chooser is None else select(next_q, ranking.argmax(-1))
-    return reward + discount * best
+    return ranking.amax(-1) if chooser is None else select(q, ranking.argmax(-1))
+
+
+def _at_most(values: Tensor, ceiling: Tensor | None) -> Tensor:
+    return values if ceiling is None else values.minimum(ceiling)
 
 
 def td_loss(q: Tensor, action: Tensor, target: Tensor, huber: bool = False) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from enndqn.envs.spaces import Field, Spaces
+from enndqn.envs.spaces import GRID_SCALE, Field, Spaces
 from enndqn.errors import UserError, require_between
 from enndqn.learning.scaling import ObservationScale
 from enndqn.losses import LOSSES, Loss
@@ -40,6 +40,7 @@ class Policy(nn.Module):
         self.enn = enn.eval().requires_grad_(False)
         self.scale, self._unit = scale, unit  # of the network's inputs and of its outputs
         self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
+        self.widening: dict[str, Any] = {"advantage": 0.0, "masked": False}
         self._description = description
         self._spaces = Spaces.from_data(description["spaces"])
         self._loss = loss  # which says what the network's outputs mean
@@ -50,8 +51,6 @@ class Policy(nn.Module):
         values, legal = self._values(observation, self.indices, action_mask)
         q = values.mean(0)
         if legal is not None:
-            if not legal.any():
-                raise UserError("The action_mask allows no action.")
             q = np.where(legal, q, -np.inf)
         return self._spaces.decode_action(int(q.argmax()))
 
@@ -59,13 +58,23 @@ class Policy(nn.Module):
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
         index = self._draw(1, seed).to(self.indices.device)
         policy = Policy(self.enn, self.scale, self._unit, self._description, self._loss, index)
-        policy.environment = self.environment
+        policy.environment, policy.widening = self.environment, self.widening
         return policy
 
-    def q_values(self, observation: Any, num_samples: int = 100, seed: int = 0) -> np.ndarray:
-        """The action values under `num_samples` new indices: [samples, actions]."""
+    def q_values(
+        self, observation: Any, num_samples: int = 100, seed: int = 0, action_mask: Any = None
+    ) -> np.ndarray:
+        """The action values under `num_samples` new indices: [samples, actions].
+
+        Advantage learning widens each action's gap to the best legal one. That is undone here,
+        unless the task has masks and none is given.
+        """
         require_between("num_samples", num_samples, 1)
-        return self._values(observation, self._draw(num_samples, seed))[0] * self._unit
+        q, legal = self._values(observation, self._draw(num_samples, seed), action_mask)
+        if self.widening["advantage"] and (legal is not None or not self.widening["masked"]):
+            best = (q if legal is None else q[:, legal]).max(1, keepdims=True)
+            q = q + self.widening["advantage"] * (best - q)
+        return q * self._unit
 
     def forward(self, observations: Any, action_mask: Tensor | None = None) -> Tensor:
         """`act` for a batch, in tensors only, so that `torch.export` can trace it: [batch]."""
@@ -78,7 +87,12 @@ class Policy(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `enndqn.load`, with no replay or optimiser in it."""
-        own = {"weights": {}, "unit": self._unit, "indices": self.indices}
+        own = {
+            "weights": {},
+            "unit": self._unit,
+            "indices": self.indices,
+            "widening": self.widening,
+        }
         checkpoint = {
             "format_version": checkpoints.FORMAT,
             "enndqn": {"description": self._description, "policy": own},
@@ -98,6 +112,8 @@ class Policy(nn.Module):
         self, observation: Any, z: Tensor, action_mask: Any = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         vector, pixels, legal = self._spaces.encode(observation, action_mask)
+        if legal is not None and not legal.any():
+            raise UserError("The action_mask allows no action.")
         device = self.indices.device
         x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
         values = self._loss.values(self.enn, self.scale(x), z.to(device))
@@ -111,6 +127,8 @@ def _flatten(field: Field, batch: Tensor) -> Tensor:
     batch = batch[..., None].flatten(1)
     if field.kind == "numbers":
         return batch.float()
+    if field.kind == "grid":
+        return batch.float().log1p() / GRID_SCALE
     one_hots = [
         batch[:, i, None] == torch.arange(start, start + count, device=batch.device)
         for i, (start, count) in enumerate(zip(field.starts, field.counts, strict=True))
@@ -140,11 +158,12 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
         torso.requires_grad_(True)
     spaces, loss = Spaces.from_data(description["spaces"]), LOSSES.make(description["loss"])
     enn = blueprint.build(settings, spaces, loss.shape(spaces))
-    scale = ObservationScale(len(weights["scale.mean"]))
+    scale = ObservationScale(len(weights["scale.mean"]), "scale.limit" in weights)
     load_weights(enn, scale, weights)
     own = checkpoint["enndqn"]["policy"]
     enn.load_state_dict(own["weights"], strict=False)
     policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
+    policy.widening = own["widening"]
     policy.environment = checkpoints.unpack(checkpoint["environment"])
     return policy
 

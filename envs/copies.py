@@ -41,12 +41,15 @@ class Copy(gymnasium.Wrapper):
     for each episode, so that replaying the episode's actions restores it.
     """
 
-    def __init__(self, env: gymnasium.Env, seed: int, position: int = 0) -> None:
+    def __init__(
+        self, env: gymnasium.Env, seed: int, position: int = 0, grids: bool = False
+    ) -> None:
         super().__init__(env)
-        self.spaces = Spaces.of(env.observation_space, env.action_space)
+        self.spaces = Spaces.of(env.observation_space, env.action_space, grids)
         self._position = position
         self._bsuite = env if isinstance(env, BsuiteEnv) else None
         self._first_seed = seed
+        self._seed_bits = 32 if self._bsuite else 31  # Many simulators take a C int.
         self._resets = 0
         self._actions: list[int] = []
         self._episode = Episode()
@@ -84,7 +87,7 @@ class Copy(gymnasium.Wrapper):
 
     def _reset(self, number: int) -> Observation:
         # The stride is odd and large, so that copies do not walk through each other's seeds.
-        seed = (self._first_seed + number * 2_654_435_761) % 2**32
+        seed = (self._first_seed + number * 2_654_435_761) % 2**self._seed_bits
         first = self._encode(*self.env.reset(seed=None if self._bsuite and number else seed))
         assert first is not None
         return first
@@ -101,6 +104,7 @@ class Copy(gymnasium.Wrapper):
     def state_dict(self) -> dict[str, Any]:
         return {
             "resets": self._resets,
+            "seed_bits": self._seed_bits,
             "actions": np.array(self._actions, np.int32),
             "episode": self._episode._asdict(),
             "observation": self._current._asdict(),
@@ -111,6 +115,7 @@ class Copy(gymnasium.Wrapper):
         """Return to this copy's saved state, or else start a new episode and say False."""
         state = states[self._position]
         self._resets, self._actions = state["resets"], state["actions"].tolist()
+        self._seed_bits = state.get("seed_bits", 32)  # as it was in format 1
         self._episode = Episode(**state["episode"])
         self._current = Observation(**state["observation"])
         if self._bsuite:

@@ -14,15 +14,19 @@ from enndqn.envs.recipe import Recipe
 class Pool:
     """Calls a method of `Copy` on every copy. Copies reset themselves, within the same step."""
 
-    def __init__(self, recipe: Recipe, seeds: list[int], subprocesses: bool = False) -> None:
+    def __init__(
+        self, recipe: Recipe, seeds: list[int], subprocesses: bool = False, grids: bool = False
+    ) -> None:
         # One copy is always made here first, so that a bad recipe fails with its own message.
-        first = Copy(recipe.make(), seeds[0])
+        first = Copy(recipe.make(), seeds[0], 0, grids)
         self.spaces = first.spaces
         self.default_episodes = first.describe("default_episodes")
         self.temperature = first.describe("temperature")
         self._workers: AsyncVectorEnv | None = None
         self._copies: list[Copy] = []
-        makers = [partial(_copy, recipe, seed, i, os.getpid()) for i, seed in enumerate(seeds)]
+        makers = [
+            partial(_copy, recipe, seed, i, grids, os.getpid()) for i, seed in enumerate(seeds)
+        ]
         if subprocesses:
             first.close()
             self._workers = AsyncVectorEnv(makers, shared_memory=False)
@@ -39,8 +43,8 @@ class Pool:
             env.close()
 
 
-def _copy(recipe: Recipe, seed: int, position: int, parent: int) -> Copy:
+def _copy(recipe: Recipe, seed: int, position: int, grids: bool, parent: int) -> Copy:
     if os.getpid() != parent:  # A signal to the whole group must leave the copy alive to be saved.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    return Copy(recipe.make(), seed, position)
+    return Copy(recipe.make(), seed, position, grids)

@@ -13,6 +13,12 @@ from enndqn.envs.bsuite_env import BsuiteEnv
 from enndqn.errors import UserError, suggest
 
 EXPERIMENTS = sorted({id.partition("/")[0] for id in sweep.SWEEP})
+FAMILIES = {
+    "minigrid-": ("minigrid", None),
+    "babyai-": ("minigrid", None),
+    "minatar/": ("minatar.gym", "register_envs"),
+    "ale/": ("ale_py", None),
+}
 
 
 def canonical_id(id: str) -> str:
@@ -23,6 +29,8 @@ def canonical_id(id: str) -> str:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise UserError(f"env.id {id}: {error}. Run from its folder, or install it.") from error
+    if name not in sweep.SWEEP and name not in gymnasium.registry:
+        _register_family(name)
     known = [*sweep.SWEEP, *(f"bsuite/{each}-v0" for each in EXPERIMENTS), *gymnasium.registry]
     matches = [name] if name in known else [each for each in known if each.lower() == name.lower()]
     if len(matches) != 1:
@@ -31,6 +39,20 @@ def canonical_id(id: str) -> str:
             "Gymnasium id such as CartPole-v1, or module:Id."
         )
     return module + colon + matches[0]
+
+
+def _register_family(name: str) -> None:
+    """These packages' ids exist only once they have been imported, or asked to register them."""
+    for start, (module, function) in FAMILIES.items():
+        if name.lower().startswith(start) and not any(
+            each.lower().startswith(start) for each in gymnasium.registry
+        ):
+            try:
+                package = importlib.import_module(module)
+            except ImportError as error:
+                raise UserError(f"env.id {name} needs its package installed: {error}.") from error
+            if function:
+                getattr(package, function)()
 
 
 def bsuite_experiment(id: str) -> str | None:

@@ -1,9 +1,10 @@
 """Gymnasium's spaces as plain data, and observations as flat arrays."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from operator import getitem
 from typing import Any, Literal, NamedTuple
 
@@ -12,8 +13,13 @@ from gymnasium import Space, spaces
 
 from enndqn.errors import UserError
 
+GRID_ENTRIES = 1024  # the most that a grid has; more bytes than this are an image
+GRID_SCALE = 4.0  # After a logarithm, this puts small codes below 1, and 255 not far above.
+
 _NO_VECTOR = np.zeros(0, np.float32)
 _NO_PIXELS = np.zeros(0, np.uint8)
+
+_say_once = cache(logging.getLogger(__name__).warning)
 
 
 class Observation(NamedTuple):
@@ -30,7 +36,7 @@ class Field(NamedTuple):
     """A leaf of the observation space."""
 
     path: tuple[str | int, ...]  # keys into Dict and Tuple observations
-    kind: Literal["numbers", "categories", "image"]
+    kind: Literal["numbers", "categories", "grid", "image"]
     shape: tuple[int, ...]
     counts: tuple[int, ...] = ()  # categories: the number of values of each entry
     starts: tuple[int, ...] = ()  # categories: the first value of each entry
@@ -61,6 +67,8 @@ class Field(NamedTuple):
             raise UserError(f"An observation has shape {value.shape}; its space has {self.shape}.")
         if self.kind == "numbers":
             return value.astype(np.float32).ravel()
+        if self.kind == "grid":
+            return np.log1p(value.astype(np.float32).ravel()) / np.float32(GRID_SCALE)
         if self.kind == "image":
             return value.transpose(self.channels_first).astype(np.uint8).ravel()
         one_hot, offset = np.zeros(self.size, np.float32), 0
@@ -81,14 +89,15 @@ class Spaces:
     first_action: int = 0
 
     @classmethod
-    def of(cls, observations: Space, actions: Space) -> "Spaces":
+    def of(cls, observations: Space, actions: Space, grids: bool = False) -> "Spaces":
+        """With `grids`, a small array of bytes is read as codes, such as MiniGrid's view holds."""
         if not isinstance(actions, spaces.Discrete):
             raise UserError(
                 f"ENN-DQN needs Discrete actions, but this environment has {actions}. Choose "
                 "another env.id, or add one of env.wrappers such as "
                 "gymnasium.wrappers.DiscretizeAction."
             )
-        described = cls(tuple(_fields(observations, ())), int(actions.n), int(actions.start))
+        described = cls(tuple(_fields(observations, (), grids)), int(actions.n), int(actions.start))
         if not described.size:
             raise UserError("The environment's observations are empty. Check env.kwargs.")
         return described
@@ -162,11 +171,11 @@ def _join(fields: list[Field], observation: Any, empty: np.ndarray) -> np.ndarra
     return fields[0].flatten(observation) if fields else empty
 
 
-def _fields(space: Space, path: tuple[str | int, ...]) -> Iterator[Field]:
+def _fields(space: Space, path: tuple[str | int, ...], grids: bool) -> Iterator[Field]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         for key, part in parts:
-            yield from _fields(part, (*path, key))
+            yield from _fields(part, (*path, key), grids)
     elif isinstance(space, spaces.Discrete):
         yield Field(path, "categories", (), (int(space.n),), (int(space.start),))
     elif isinstance(space, spaces.MultiDiscrete):
@@ -176,10 +185,16 @@ def _fields(space: Space, path: tuple[str | int, ...]) -> Iterator[Field]:
         pixels = (
             isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
         )
-        yield Field(path, "image" if pixels and len(space.shape) > 1 else "numbers", space.shape)
+        small = grids and math.prod(space.shape) <= GRID_ENTRIES
+        if pixels and len(space.shape) > 1:
+            yield Field(path, "grid" if small else "image", space.shape)
+        else:
+            yield Field(path, "numbers", space.shape)
+    elif path and space.dtype is not None and space.dtype.kind == "U":
+        _say_once(f"The text at {'.'.join(map(str, path))} is left out of the observation.")
     else:
         where = f" at {'.'.join(map(str, path))}" if path else ""
         raise UserError(
             f"Cannot read the {type(space).__name__} observation{where}. Drop or convert it with "
-            "one of env.wrappers, such as minigrid.wrappers.ImgObsWrapper for MiniGrid."
+            "one of env.wrappers, such as gymnasium.wrappers.FilterObservation."
         )

@@ -87,7 +87,9 @@ def test_gradient_hooks_fire_in_order_on_the_plain_path_and_see_each_parameters_
     calls = []
 
     def note(name):
-        return lambda _, module, *rest: calls.append((name, bool(module.enn.base[2].bias.grad.any())))
+        return lambda _, module, *rest: calls.append(
+            (name, bool(module.enn.base[2].bias.grad.any()))
+        )
 
     names = ["on_before_zero_grad", "on_before_backward", "on_after_backward"]
     names += ["on_before_optimizer_step"]

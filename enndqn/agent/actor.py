@@ -21,6 +21,7 @@ from enndqn.storage.checkpoints import pack, unpack
 class ActorSettings(Group):
     exploration: Any = setting("thompson", "thompson, ucb, ids, or an Exploration of your own.")
     acting_indices: int = setting(1, "Indices in an episode, unless the rule needs more.", 1, 1000)
+    redraw_chance: float = setting(0.0, "Chance at each step that they are drawn anew.", 0, 1)
     random_steps: int = setting(100, "Steps at the start that take random actions.")
     epsilon: float = setting(0.0, "Chance of a random action.", 0, 1)
     epsilon_decay_steps: int = setting(0, "Steps over which that chance falls from 1 to epsilon.")
@@ -56,6 +57,10 @@ class Actor:
         values: Callable[[Sequence[Observation], Tensor], np.ndarray],
         step: int,
     ) -> list[int]:
+        if chance := self.settings.redraw_chance:  # or an agent in a loop would stay in it
+            for copy in range(len(observations)):
+                if self.rng.random() < chance:
+                    self.draw_indices(copy)
         epsilon = self.settings.chance_of_random_action(step)
         if epsilon == 1:
             return [self._choose(None, each.legal) for each in observations]

@@ -35,7 +35,9 @@ class Agent(Algorithm):
         **settings: Any,
     ) -> None:
         chosen = Settings.of_config(config, settings)
-        self._build(Spaces.of(observation_space, action_space), chosen, torch.device(device))
+        self._build(
+            Spaces.of(observation_space, action_space, chosen.grids), chosen, torch.device(device)
+        )
 
     @classmethod
     def of(cls, spaces: Spaces, settings: Settings, device: torch.device, **context: Any) -> Self:
@@ -97,7 +99,7 @@ class Agent(Algorithm):
         if not self.ready:
             return None
         with self.cpu_mode:
-            return self.learn(self.replay.sample())
+            return self.learn(self.sample())
 
     def state_dict(self) -> dict[str, Any]:
         """Everything, as tensors and plain containers. As in torch, the tensors are not copies."""

@@ -3,12 +3,15 @@
 import copy as copying
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
+from enndqn.agent import health
 from enndqn.agent.actor import Actor
+from enndqn.agent.health import Health
 from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged
@@ -41,10 +44,12 @@ class Algorithm:
         ranks: Ranks = ALONE,
         temperature: float | None = None,
         first: Observation | None = None,
+        environment: dict[str, Any] | None = None,
     ) -> None:
         self.spaces, self.settings, self.device, self.ranks = spaces, settings, device, ranks
         self.steps = 0  # transitions that each rank has collected
-        self.environment: dict[str, Any] | None = None  # how to make it, where that is known
+        self.environment = environment  # how to make it, where that is known
+        self.edition = "recommended"  # the config that this name meant when the run began
         self.loss: Loss = LOSSES.make(settings.loss)
         self.loss.settings = settings
         inputs, _ = shape = self.loss.shape(spaces)
@@ -59,10 +64,13 @@ class Algorithm:
             return derive(settings.seed, stream, ranks.rank)
 
         pixels = spaces.size - spaces.vector_size
-        self.replay = Replay(settings, inputs - pixels, pixels, copies, device, seed("replay"))  # 2
+        width, trails = inputs - pixels, bool(settings.cut_gap)
+        self.replay = Replay(settings, width, pixels, copies, device, seed("replay"), trails)  # 2
         if first is not None:
             self.replay.observations.reserve(self.loss.stored(first, 0, 0.0, None)[0])
-        self.scale, self.reward_scale = ObservationScale(inputs - pixels).to(device), RewardScale()
+        self.scale = ObservationScale(width, settings.bear_outliers).to(device)
+        self.reward_scale = RewardScale(settings.bear_outliers)
+        self.health = Health(copies)
         self.enn = blueprint.build(settings, spaces, shape).to(device)  # θ₀
         for tensor in self.enn.state_dict().values():  # A user's torso may differ between ranks.
             ranks.copy_first(tensor)
@@ -76,8 +84,7 @@ class Algorithm:
 
     def choose(self, observations: Sequence[Observation]) -> list[int]:
         """Line 8, for each copy."""
-        if self.scale.active:
-            observations = [self.scale.of_observation(each) for each in observations]
+        observations = [self.scale.of_observation(each) for each in observations]
         return self.actor.act(observations, self.learner.path.values, self.steps)
 
     def remember(
@@ -90,13 +97,13 @@ class Algorithm:
     ) -> None:
         """Line 10. `reached` is None after termination."""
         observation, reached = self.loss.stored(observation, action, reward, reached)
-        if self.settings.normalise_rewards:
-            self.reward_scale.observe(self.replay.clipped(reward))
+        self.reward_scale.observe(self.replay.clipped(reward))
         self.replay.add(copy, observation, action, reward, reached)
 
     def end_episode(self, copy: int) -> None:
         self.replay.end_episode(copy)
         self.actor.draw_indices(copy)  # 4
+        self.health.begin_episode(copy, self.steps)
 
     def count_steps(self, steps: int) -> None:
         """Line 12. The scale and the prior are calibrated as the random steps end (section 6.2)."""
@@ -105,8 +112,9 @@ class Algorithm:
         if not before < settings.random_steps <= self.steps:
             return
         # A user's torso may have been trained on observations as they are.
-        if settings.normalise_observations and settings.torso is None:
-            self.scale.fit(self.replay.newest_inputs(1000), self.ranks)
+        if settings.torso is None:
+            recent = self.replay.newest_inputs(1000)
+            self.scale.fit(recent, self.ranks, settings.normalise_observations)
         if settings.calibrate_prior:
             x, z = self._probe(observations=1000, indices=1000)
             calibrate_priors(self.enn, x, z, self.ranks.average)
@@ -116,26 +124,48 @@ class Algorithm:
         """Whether there is enough data for an update."""
         return self.steps >= self.settings.warm_up_steps
 
+    @property
+    def unit(self) -> float:
+        """Of the values that the network learns."""
+        return self.reward_scale.unit if self.settings.normalise_rewards else 1.0
+
+    def sample(self) -> Batch:
+        """A batch from the replay, in the network's units."""
+        rewards = self.reward_scale
+        if self.ranks.size > 1:
+            rewards.pool(self.ranks)
+        self.replay.outlier_limit, unit = rewards.limit, self.unit
+        batch = self.replay.sample()
+        batch = batch.scaled(self.scale.of_batch, lambda r: r if unit == 1 else r / unit)
+        if self.settings.cap_values:
+            batch = batch._replace(ceiling=_ceiling(rewards.best < 0, self.device))
+        return batch
+
     def learn(self, batch: Batch) -> float:
         """Line 11. Returns the loss."""
         settings, ranks = self.settings, self.ranks
         seen = self.steps * ranks.size if settings.anneal_l2 else 1
         l2 = settings.l2 * self.temperature / seen
-        loss = self.learner.update(self.loss.compact(self._scaled(batch), settings.num_indices), l2)
+        loss = self.learner.update(self.loss.compact(batch, settings.num_indices), l2)
         if ranks.size > 1:  # so that all ranks fail together
             loss = ranks.average(torch.tensor(loss)).item()
         if not math.isfinite(loss):
             raise Diverged(f"The loss is {loss} at update {self.learner.updates}")
+        self.health.add_loss(loss)
+        if self.learner.updates % health.PERIOD == 0 and ranks.rank == 0:
+            self._check_health()
         return loss
 
-    def _scaled(self, batch: Batch) -> Batch:
-        if self.scale.active:
-            scaled = self.scale.of_batch
-            batch = batch._replace(x=scaled(batch.x), next_x=scaled(batch.next_x))
-        if self.ranks.size > 1 and self.settings.normalise_rewards:
-            self.reward_scale.pool(self.ranks)
-        unit = self.reward_scale.unit
-        return batch if unit == 1 else batch._replace(reward=batch.reward / unit)
+    @torch.no_grad()
+    def _check_health(self) -> None:
+        update, rewards, discount = self.learner.updates, self.reward_scale, self.settings.discount
+        self.health.check_loss(update)
+        self.health.check_episodes(self.steps)
+        if self.loss.meaning() == "td" and discount < 1:
+            q = self.enn(*self._probe(observations=32, indices=16)).mean(0)
+            allowed = -rewards.largest / (1 - discount), max(rewards.best, 0) / (1 - discount)
+            prior = max([1.0, *(each.scale for each in priors_of(self.enn))]) * self.unit
+            self.health.check_values(update, q.amax(1).mean().item() * self.unit, allowed, prior)
 
     @torch.no_grad()
     def q_std(self) -> float:
@@ -152,6 +182,17 @@ class Algorithm:
         """A copy of the network as it is now, which acts greedily and does not learn."""
         enn, scale = copying.deepcopy((self.enn, self.scale))
         enn.load_state_dict(self.learner.policy_weights(), strict=False)
-        policy = Policy(enn.cpu(), scale.cpu(), self.reward_scale.unit, self.description, self.loss)
-        policy.environment = self.environment
+        policy = Policy(enn.cpu(), scale.cpu(), self.unit, self.description, self.loss)
+        policy.environment, policy.widening = self.environment, self.widening
         return policy
+
+    @property
+    def widening(self) -> dict[str, Any]:
+        """What a policy needs to undo advantage learning."""
+        masked = "legal" in self.replay.observations.tables
+        return {"advantage": self.settings.advantage, "masked": masked}
+
+
+@cache
+def _ceiling(all_negative: bool, device: torch.device) -> Tensor:
+    return torch.tensor(0.0 if all_negative else math.inf, device=device)

@@ -15,7 +15,7 @@ def play(
     returns = []
     for episode in range(episodes):
         actor = policy.sample(derive(seed, "evaluation index", episode)) if sampled else policy
-        observation, info = env.reset(seed=derive(seed, "evaluation", episode))
+        observation, info = env.reset(seed=derive(seed, "evaluation", episode) % 2**31)
         total = 0.0
         for _ in range(max_steps):
             action = actor.act(observation, info.get("action_mask"))

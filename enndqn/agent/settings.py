@@ -29,7 +29,7 @@ PARTS = {
 FIXED = (
     *("seed", "enn", "torso", "freeze_torso", "loss", "exploration", "acting_indices"),
     *("lr_scheduler", "random_steps", "calibrate_prior"),
-    *("normalise_rewards", "normalise_observations"),
+    *("normalise_rewards", "normalise_observations", "bear_outliers", "read_grids"),
 )
 
 
@@ -44,7 +44,7 @@ class Settings(
     def __post_init__(self) -> None:
         super().__post_init__()
         self.to_data()  # which checks the parts
-        for name in ("calibrate_prior", "normalise_observations"):
+        for name in ("calibrate_prior", "normalise_observations", "bear_outliers"):
             if getattr(self, name) and not self.random_steps:
                 raise UserError(f"model.{name} needs model.random_steps of at least 1.")
         if self.freeze_torso and self.torso is None:
@@ -79,6 +79,11 @@ class Settings(
     @property
     def warm_up_steps(self) -> int:
         return max(self.learning_starts, self.random_steps)
+
+    @property
+    def grids(self) -> bool:
+        """A user's torso gets an image as an image, however small."""
+        return self.read_grids and self.torso is None
 
     def to_data(self) -> dict[str, Any]:
         return vars(self) | {name: data(getattr(self, name)) for name, data in PARTS.items()}

@@ -1,12 +1,14 @@
 """An agent's whole state as data. Its keys are those of a Lightning checkpoint."""
 
 import logging
+import math
 from typing import Any
 
 from torch import nn
 
 from enndqn.agent.algorithm import Algorithm
 from enndqn.errors import Diverged, UserError
+from enndqn.learning.scaling import RewardScale
 from enndqn.policy import load_weights
 from enndqn.storage import checkpoints
 
@@ -22,7 +24,7 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
         "replay": checkpoints.pack(agent.replay.state_dict()),
         "actor": agent.actor.state_dict(),
         "generator": learner.generator.get_state(),
-        "reward_scale": dict(vars(agent.reward_scale)),
+        "reward_scale": agent.reward_scale.state_dict(),
         "loss": checkpoints.pack(agent.loss.state_dict()),
     }
     return learner.optimiser.state_dict() | {
@@ -32,10 +34,15 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
             "description": agent.description,
             "settings": agent.settings.to_data(),
             "temperature": float(agent.temperature),
+            "edition": agent.edition,
             "steps": agent.steps,
             "device": agent.device.type,
             "learner": learner.state_dict(),
-            "policy": {"weights": learner.policy_weights(), "unit": agent.reward_scale.unit},
+            "policy": {
+                "weights": learner.policy_weights(),
+                "unit": agent.unit,
+                "widening": agent.widening,
+            },
             "ranks": agent.ranks.gather_to_first(own),
         },
     }
@@ -56,10 +63,17 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
             f"{saved['description']['spaces']}."
         )
     load_weights(agent.enn, agent.scale, state["state_dict"])
-    agent.steps = saved["steps"]
+    agent.steps, agent.edition = saved["steps"], saved["edition"]
+    agent.health.begin_episode(slice(None), agent.steps)
     agent.learner.load_state_dict(saved["learner"])
     agent.learner.optimiser.load_state_dict(state)
     _restore_rank(agent, saved["ranks"])
+    # A run of format 1 kept no account of its rewards unless it normalised them.
+    clipped, unknown = agent.settings.clip_rewards, agent.reward_scale.best == -math.inf
+    if saved["settings"].get("clip_rewards", clipped) != clipped or unknown:
+        agent.reward_scale = RewardScale(agent.settings.bear_outliers)
+        for reward in agent.replay.rewards().tolist():
+            agent.reward_scale.observe(reward)
     if agent.ranks.rank == 0:
         _say_what_moved(agent, saved)
 
@@ -67,7 +81,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
 def _restore_rank(agent: Algorithm, saved: list[dict[str, Any]]) -> None:
     own = saved[agent.ranks.rank % len(saved)]
     replay = checkpoints.unpack(own["replay"])
-    vars(agent.reward_scale).update(own["reward_scale"])
+    agent.reward_scale.load_state_dict(own["reward_scale"])
     agent.loss.load_state_dict(checkpoints.unpack(own["loss"]))
     if agent.ranks.rank < len(saved):
         agent.actor.load_state_dict(own["actor"])

@@ -17,8 +17,11 @@ from enndqn.settings.configs import NETWORK_NAMES, SECTIONS, as_flags
 ASSEMBLED = ("model.loss", "model.exploration", "model.optimizer", "model.lr_scheduler")
 
 
-def expand(arguments: Sequence[str], command: str) -> list[str]:
-    """Each flag as `--key=value`, with config files replaced by the flags that they stand for."""
+def expand(arguments: Sequence[str], command: str, edition: str = "recommended") -> list[str]:
+    """Each flag as `--key=value`, with config files replaced by the flags that they stand for.
+
+    `edition` is what the name `recommended` stands for.
+    """
     flags, rest = [], list(arguments)
     while rest:
         flag = rest.pop(0)
@@ -31,7 +34,7 @@ def expand(arguments: Sequence[str], command: str) -> list[str]:
         if key.lower() != "--config":
             flags.append(flag)
             continue
-        config = configs.read(value)
+        config = configs.read(edition if value.lower() == "recommended" else value)
         if (meant_for := config.pop("command", command)) != command:
             raise UserError(f"{value} is a config of `{meant_for}`, not of `{command}`.")
         flags += as_flags(config)

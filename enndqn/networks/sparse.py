@@ -6,13 +6,17 @@ from torch import Tensor
 
 
 class Sparse(NamedTuple):
-    """The non-zero entries of each row. Unused slots hold the value 0."""
+    """The non-zero entries of each row. Unused slots come last, and hold the value 0."""
 
     columns: Tensor  # [batch, slots]
     values: Tensor  # [batch, slots]
 
 
 Inputs: TypeAlias = Tensor | Sparse
+
+
+def first_rows(x: Inputs, count: int) -> Inputs:
+    return x[:count] if isinstance(x, Tensor) else Sparse(x.columns[:count], x.values[:count])
 
 
 def only_one_hot(x: Inputs) -> Inputs:

@@ -1,6 +1,5 @@
 """A ring of transitions, sampled with replacement."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import torch
 from enndqn.envs.spaces import Observation
 from enndqn.errors import require_between
 from enndqn.networks.sparse import Inputs
-from enndqn.replay.batch import Batch
+from enndqn.replay.batch import Batch, Trail
 from enndqn.replay.observations import ObservationStore
 from enndqn.settings.groups import Group, setting
 
@@ -22,7 +21,7 @@ NO_SUCCESSOR = -1
 class ReplaySettings(Group):
     discount: float = setting(0.99, "γ.", 0, 1)
     clip_rewards: bool = setting(False, "Learn from rewards clipped to ±1.")
-    n_steps: int = setting(1, "Steps of reward before the TD target bootstraps.", 1)
+    n_steps: int = setting(1, "Steps of reward before the TD target bootstraps.", 1, 1000)
     batch_size: int = setting(128, "Transitions in an update.", 1, 1_000_000)
     replay_size: int = setting(10_000, "Transitions kept, on each device.", 1)
     recency: float = setting(1.0, "How much batches favour new transitions; 1 is uniform.", 1, 10)
@@ -43,6 +42,8 @@ class Replay:
     A row that ends in termination links to itself. One that has no action yet, or is the last of
     a truncated episode, has no successor and is never sampled. Links point to newer rows, so
     overwriting the oldest never breaks one.
+
+    With `trails`, a batch lists each of the `n_steps`. Otherwise their rewards come summed.
     """
 
     def __init__(
@@ -53,13 +54,15 @@ class Replay:
         copies: int,
         device: torch.device,
         seed: int,
+        trails: bool = False,
     ) -> None:
         require_between("model.replay_size", settings.replay_size, 4 * copies)
-        self.settings = settings
+        self.settings, self.trail_steps = settings, settings.n_steps if trails else 1
         self.rows = settings.replay_size + copies
         self.observations = ObservationStore(self.rows, width, pixels, device)
         self.rng = np.random.default_rng(seed)
         self._limit = 1.0 if settings.clip_rewards else np.inf
+        self.outlier_limit: float | None = None  # on each reward of a batch, before any sum
         self._used = self._cursor = 0
         self._waiting: dict[int, int] = {}  # each copy's row for its current observation
 
@@ -124,11 +127,13 @@ class Replay:
             again = (last == NO_SUCCESSOR).nonzero()[0]
             first[again] = self._draw(len(again))
             last = steps.successor[first]
-        reward, discount = steps.reward[first], steps.discount[first]
+        if self.trail_steps > 1:
+            return self._with_trail(first)
+        reward, discount = self._rewards(first), steps.discount[first]
         for _ in range(self.settings.n_steps - 1):
             # After termination the discount is 0, and the row links to itself.
             goes_on = steps.successor[last] != NO_SUCCESSOR
-            reward += np.where(goes_on, discount * steps.reward[last], 0)
+            reward += np.where(goes_on, discount * self._rewards(last), 0)
             discount *= np.where(goes_on, steps.discount[last], 1)
             last = np.where(goes_on, steps.successor[last], last)
         return Batch(
@@ -138,7 +143,34 @@ class Replay:
             store.deliver(discount),
             store.inputs(last),
             store.legal(last),
+            store.legal(first),
         )
+
+    def _rewards(self, rows: np.ndarray) -> np.ndarray:
+        rewards, limit = self._steps.reward[rows], self.outlier_limit
+        return rewards if limit is None else rewards.clip(-limit, limit)
+
+    def _with_trail(self, first: np.ndarray) -> Batch:
+        steps, store = self._steps, self.observations
+        rows = np.empty((self.trail_steps + 1, len(first)), np.int64)
+        rows[0] = first
+        for step in range(self.trail_steps):  # A row with no successor stands for itself.
+            successor = steps.successor[rows[step]]
+            rows[step + 1] = np.where(successor == NO_SUCCESSOR, rows[step], successor)
+        acted, reached = rows[:-1], rows[1:].ravel()
+        action = steps.action[rows]
+        action[steps.successor[rows] == NO_SUCCESSOR] = -1
+        action[1:][rows[1:] == acted] = -1  # past a termination
+        columns = (action, self._rewards(acted), steps.discount[acted])
+        taken, reward, discount = map(store.deliver, columns)
+        trail = Trail(taken, reward, discount, store.inputs(reached), store.legal(reached))
+        x, legal = store.inputs(first), store.legal(first)
+        return Batch(x, taken[0], reward, discount[0], x, legal=legal).with_trail(trail)
+
+    def rewards(self) -> np.ndarray:
+        """Those that it holds, as they are learned from."""
+        steps = self._steps
+        return steps.reward[: self._used][steps.successor[: self._used] != NO_SUCCESSOR]
 
     def newest_inputs(self, limit: int) -> Inputs:
         rows = np.arange(self._cursor - min(limit, self._used), self._cursor) % self.rows
@@ -181,18 +213,3 @@ class Replay:
         )
         for column, values in zip(self._steps, columns, strict=True):
             column[: len(kept)] = values
-
-
-class Stream:
-    """Endless batches, each sampled only when it is asked for."""
-
-    def __init__(self, replay: Replay) -> None:
-        self.replay = replay
-
-    def __iter__(self) -> Iterator[Batch]:
-        while True:
-            yield self.replay.sample()
-
-    def __len__(self) -> int:
-        # Given no length, Lightning would fetch a batch ahead: a stale one, and lost on resume.
-        return 10**12

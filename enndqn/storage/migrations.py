@@ -10,6 +10,7 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Format 2 holds the agent's settings, and the states of its loss and its exploration."""
     saved = dict(checkpoint["enndqn"])
     checkpoint = {"environment": None} | checkpoint | {"enndqn": saved, "loop": [None, None]}
+    saved["policy"] = saved["policy"] | {"widening": {"advantage": 0.0, "masked": False}}
     if "ranks" not in saved:  # a policy
         return checkpoint
     saved["ranks"] = [
@@ -19,6 +20,8 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     copies, indices = first["actor"]["indices"].shape[:2]
     saved["settings"] = {name: description[name] for name in ("enn", "torso", "loss")}
     saved["settings"] |= {"exploration": "thompson", "acting_indices": indices}
+    saved["settings"] |= {"bear_outliers": False, "read_grids": False}
+    saved["edition"] = "recommended_1"
     if config := checkpoint.get("config"):
         saved["settings"] |= config["model"] | {"seed": config["seed_everything"]}
     else:  # A plain Trainer saved no settings, so go by what they left behind.
@@ -33,7 +36,7 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def _likely(checkpoint: dict[str, Any], replay_size: int) -> dict[str, Any]:
     saved = checkpoint["enndqn"]
     was_recommended = saved["description"]["enn"]["init_args"].get("sphere")
-    likely = configs.model_of("recommended") if was_recommended else {}
+    likely = configs.model_of("recommended_1") if was_recommended else {}
     for state in checkpoint.get("optimizer_states", []):
         (group,) = state["param_groups"]
         likely |= {"learning_rate": group["lr"], "adam_epsilon": group["eps"]}

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -10,17 +11,30 @@ from torch import nn
 
 from enndqn.agent.agent import Agent
 from enndqn.agent.settings import Settings
-from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError
 from enndqn.networks import Epinet
 from enndqn.policy import Policy
 from enndqn.replay.batch import Batch
-from enndqn.replay.ring import Stream
 from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.storage import checkpoints
 from enndqn.training import internals
 from enndqn.training.gradients import Clipping, TrainerHooks, configured_optimiser
 from enndqn.training.options import check_module, check_trainer
+
+
+class Stream:
+    """Endless batches from an agent's replay, each sampled only when it is asked for."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+
+    def __iter__(self) -> Iterator[Batch]:
+        while True:
+            yield self.agent.sample()
+
+    def __len__(self) -> int:
+        # Given no length, Lightning would fetch a batch ahead: a stale one, and lost on resume.
+        return 10**12
 
 
 class ENNDQN(internals.LeanModule):
@@ -40,13 +54,16 @@ class ENNDQN(internals.LeanModule):
         self.loss: float | None = None  # of the last update
         self._agent: Agent | None = None
         self._loaded: dict[str, Any] | None = None  # from `load_from_checkpoint`
-        self._connected = False
+        self._on_recommended: dict[str, Any] | None = None  # what `recommended` was given
+        self._open: Callable[[Settings], dict[str, Any]] | None = None
         self._clipping = Clipping()
 
     @classmethod
     def recommended(cls, **settings: Any) -> Self:
         """The agent of the `recommended` config. Settings given here replace its own."""
-        return cls(**vars(Settings.of_config("recommended", settings)))
+        module = cls(**vars(Settings.of_config("recommended", settings)))
+        module._on_recommended = settings
+        return module
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -76,14 +93,19 @@ class ENNDQN(internals.LeanModule):
         """A copy of the network as it is now, which acts without a Trainer."""
         return self.agent.policy()
 
-    def connect(self, spaces: Spaces, **context: Any) -> None:
-        """Build the agent for a Collector's environment. The `context` is `Algorithm`'s."""
-        if self._connected:
+    def connect(self, open_environments: Callable[[Settings], dict[str, Any]]) -> None:
+        """Build the agent. The Collector's function gives `Algorithm`'s other arguments."""
+        if self._open is not None:
             raise UserError("An agent fits once. To go on, give a new one a ckpt_path.")
-        self._connected, trainer = True, self.trainer
+        self._open = open_environments
+        self._build()
+
+    def _build(self) -> None:
+        assert self._open is not None
+        trainer, context = self.trainer, self._open(self.settings)
         ranks = Ranks.of_this_run() if trainer.world_size > 1 else ALONE
         device = trainer.strategy.root_device
-        self._hold(Agent.of(spaces, self.settings, device, ranks=ranks, **context))
+        self._hold(Agent.of(settings=self.settings, device=device, ranks=ranks, **context))
         learner = self.agent.learner
         learner.hooks = TrainerHooks.if_needed(self, self._clipping)
         if internals.overrides(self, "configure_optimizers", ENNDQN):
@@ -109,7 +131,7 @@ class ENNDQN(internals.LeanModule):
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer, self.settings)
         check_module(self, stage)
-        if not self._connected:
+        if self._open is None:
             raise UserError("ENNDQN needs an environment: add a Collector to the callbacks.")
         # The network stays in eval mode, where all its randomness is z.
         warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
@@ -119,7 +141,7 @@ class ENNDQN(internals.LeanModule):
         return self.agent.learner.optimiser.optimizer
 
     def train_dataloader(self) -> Stream:
-        return Stream(self.agent.replay)
+        return Stream(self.agent)
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         self.loss = self.agent.learn(batch)
@@ -133,6 +155,11 @@ class ENNDQN(internals.LeanModule):
         checkpoint.update(state)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        edition = checkpoints.up_to_date(checkpoint, "The checkpoint")["enndqn"].get("edition")
+        if self._on_recommended is not None and edition not in (None, "recommended"):
+            # The name goes on meaning the config that the run began with.
+            self.settings = Settings.of_config(edition, self._on_recommended)
+            self._build()
         self.agent.load_state_dict(checkpoint)
         # Or Lightning would load these again, with the step size that the run had before.
         checkpoint["optimizer_states"], checkpoint["lr_schedulers"] = [], []

@@ -48,6 +48,7 @@ class Arguments(SeedingCLI):
     """Parses, and leaves it to the command to build the run once it has claimed the folder."""
 
     def __init__(self, arguments: list[str]) -> None:
+        self._arguments = arguments
         self.flags = flagging.expand(arguments, "fit")
         super().__init__(
             ENNDQN,
@@ -99,7 +100,8 @@ class Arguments(SeedingCLI):
             raise UserError(
                 f"{path} is not a whole run of `fit`. Resume from checkpoints/last.ckpt."
             )
-        flags = [*configs.as_flags(checkpoint["config"]), *self.flags]
+        own = flagging.expand(self._arguments, "fit", checkpoint["enndqn"]["edition"])
+        flags = [*configs.as_flags(checkpoint["config"]), *own]
         self.config = flagging.parse(self.parser, flags)
         return checkpoint
 

@@ -36,8 +36,8 @@ def _row(folder: RunFolder) -> dict[str, Any]:
     config = configs.read(str(folder.config))
     env = config.get("env", {})
     # A sweep names its agents. The paper's go by their networks, as in its figures.
-    ours = _includes(config.get("model"), configs.model_of("recommended"))
-    name = summary.get("agent", "recommended" if ours else summary["enn"])
+    ours = _includes(config.get("model"), configs.model_of("recommended_1"))
+    name = summary.get("agent", "recommended_1" if ours else summary["enn"])
     name = summary["enn"] if "/" in name.partition(" ")[0] else name
     # What sets this run apart from the standard protocol for its id.
     variant = {key: env[key] for key in ("kwargs", "wrappers") if env.get(key)}

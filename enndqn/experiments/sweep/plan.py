@@ -67,7 +67,7 @@ class Sweep:
     """Every combination of configs, environments, grid points and seeds."""
 
     configs: list[str]
-    envs: list[str] | None = None
+    envs: list[str | dict[str, Any]] | None = None
     seeds: int | list[int] = 1
     set: dict[str, Any] | None = None
     grid: dict[str, list[Any]] | None = None
@@ -106,9 +106,11 @@ class Sweep:
             grid = {key: values for key, values in grid.items() if key not in axes}
         elif command == "fit":
             flags += ["--env.stop_when_solved=true"] * self.stop_when_solved
-            problems = [(id, {"env.id": id}) for id in expand_envs(self.envs or [])] or [
-                ("default", {})
-            ]
+            # `set` is for every run, so it wins over a task's own settings.
+            problems = [
+                (id, {key: own[key] for key in own if key == "env.id" or key not in settings})
+                for id, own in _tasks(self.envs or []).items()
+            ] or [("default", {})]
         else:
             raise UserError(f"{name} is a config of `{command}`. A sweep runs fit and testbed.")
         shipped = not Path(name).expanduser().is_file()
@@ -122,6 +124,19 @@ class Sweep:
             )
             for (label, problem), point in product(problems, _points(grid))
         ]
+
+
+def _tasks(envs: list[str | dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Each id's settings. An entry is a name, or settings that give one as `env.id`."""
+    tasks: dict[str, dict[str, Any]] = {}
+    for entry in envs:
+        own = {"env.id": entry} if isinstance(entry, str) else entry
+        if not isinstance(own.get("env.id"), str):
+            raise UserError(f"envs: {entry} needs an env.id.")
+        for id in expand_envs([own["env.id"]]):
+            if tasks.setdefault(id, own | {"env.id": id}) != own | {"env.id": id}:
+                raise UserError(f"envs has {id} twice, with different settings. Use a grid.")
+    return tasks
 
 
 def expand_envs(names: list[str]) -> list[str]:

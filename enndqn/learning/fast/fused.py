@@ -1,9 +1,7 @@
 """The fast path for the networks that the Numba kernel covers."""
 
-import logging
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -17,8 +15,6 @@ from enndqn.learning.weights import Weights
 from enndqn.losses import Loss, TemporalDifference
 from enndqn.networks.sparse import Inputs, Sparse
 from enndqn.replay.batch import Batch, Labelled
-
-log = logging.getLogger(__name__)
 
 _DENSE = np.zeros((0, 0), np.int64)
 _PRIOR = ("prior.function.particles.0.weight", "prior.shift", "prior.gain")
@@ -39,8 +35,6 @@ def covers(weights: Weights, loss: Loss) -> bool:
 class FusedPath(PlainPath):
     def __init__(self, weights: Weights, loss: Loss) -> None:
         super().__init__(weights, loss)
-        if not any(Path(kernel.td_gradient.stats.cache_path).glob("*td_gradient*")):
-            log.info("Compiling the update, once for this machine (up to a minute).")
         shapes = weights.shapes
         dim, units = shapes.get("head.from_index", (0, 0))
         _, shortcuts = shapes.get("shortcut", (0, 0))
@@ -64,37 +58,44 @@ class FusedPath(PlainPath):
         self, batch: Batch | Labelled, z: Tensor, l2: float, backward: Backward = Tensor.backward
     ) -> float:
         assert isinstance(batch, Batch)
-        action, legal = batch.action.numpy(), batch.next_legal
-        return kernel.td_gradient(
+        settings, steps = self.loss.settings, batch.trail or batch
+        size, ceiling = len(batch.action), batch.ceiling
+        action, reward, discount = (
+            each.numpy().reshape(-1, size) for each in (steps.action, steps.reward, steps.discount)
+        )
+        return kernel.td_gradient.call(
             self._gradient,
             self._online,
             self._target,
             self._sizes,
             self._prior,
             _arrays(batch.x),
-            action,
-            batch.reward.numpy(),
-            batch.discount.numpy(),
-            _arrays(batch.next_x),
-            _all_legal(len(action), self._actions) if legal is None else legal.numpy(),
+            self._legal(batch.legal, size),
+            (action, reward, discount),
+            _arrays(steps.next_x),
+            self._legal(steps.next_legal, reward.size),
             z.numpy(),
-            float(l2),
-            self.loss.settings.double_q,
-            self.loss.settings.huber,
+            (float(l2), settings.cut_gap, settings.advantage),
+            np.inf if ceiling is None else ceiling.item(),
+            settings.double_q,
+            settings.huber,
         )
+
+    def _legal(self, legal: Tensor | None, rows: int) -> np.ndarray:
+        return _all_legal(rows, self._actions) if legal is None else legal.numpy()
 
     def step(self, batch: Batch | Labelled, z: Tensor, l2: float, adam: Optimizer) -> float:
         if self._adam is None or not self._adam.views(adam):
             self._adam = AdamState(adam)
             self._moments = self._adam.mean.numpy(), self._adam.square.numpy()
         loss, constants = self.gradient(batch, z, l2), (BETA1, BETA2, *self._adam.advance())
-        kernel.adam_step(self._online, *self._moments, self._gradient, constants)
+        kernel.adam_step.call(self._online, *self._moments, self._gradient, constants)
         return loss
 
     def values(self, observations: Sequence[Observation], z: Tensor) -> np.ndarray:
         pairs = zip(observations, z.numpy(), strict=True)
         net = (self._online, self._sizes, self._prior)
-        return np.array([kernel.q_values(*net, each.vector, own) for each, own in pairs])
+        return np.array([kernel.q_values.call(*net, each.vector, own) for each, own in pairs])
 
 
 @cache

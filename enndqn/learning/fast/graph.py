@@ -1,7 +1,7 @@
 """The fast path for any network: the plain path's loss, its gradient and Adam as one graph."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import torch
@@ -16,7 +16,6 @@ from enndqn.learning.fast.cuda import capture
 from enndqn.learning.plain import Backward, PlainPath
 from enndqn.learning.weights import Weights
 from enndqn.losses import Loss, l2_penalty
-from enndqn.networks.sparse import Sparse
 from enndqn.replay.batch import Batch, Labelled
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ class GraphPath(PlainPath):
         weights = self.weights
         state = [weights.online.detach(), weights.target, *weights.frozen.values()]
         state += [adam.mean, adam.square] if adam else []
-        data = [tensor for part in batch if part is not None for tensor in _tensors(part)]
+        data = list(_tensors(batch))
         # The replay's layout can change in mid-run, when observations become less sparse.
         layout = (bool(adam), bool(l2), *(tensor.shape for tensor in data))
         graph = self._graph(layout, lambda: self._compile(batch, state, z, data, *layout[:2]))
@@ -133,5 +132,10 @@ class GraphPath(PlainPath):
         return super()._act(x, z) if graph is None else graph(tensors)[0]
 
 
-def _tensors(part: Tensor | Sparse) -> tuple[Tensor, ...]:
-    return part if isinstance(part, Sparse) else (part,)
+def _tensors(parts: tuple[Any, ...]) -> Iterator[Tensor]:
+    """In the order of `tree_flatten`, which is far slower."""
+    for part in parts:
+        if isinstance(part, tuple):
+            yield from _tensors(part)
+        elif part is not None:
+            yield part

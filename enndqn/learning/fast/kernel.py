@@ -3,24 +3,23 @@
 It covers a base with two hidden layers, an epinet with one and a linear prior. An MLP is the case
 of an epinet with no units. Activations are [units, batch], so every inner loop runs along the
 batch and vectorises. One compilation serves all sizes. Tests hold it to autograd.
-
-This module imports nothing of the package's, since Numba's cache watches only this file.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy import float32
 from numpy import ndarray as Array
 
-# Sums may be reordered, but NaN and infinity must survive to be reported.
-_OPTIONS: Any = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-entry: Any = njit(cache=True, **_OPTIONS)
-# A call would reach one copy of a helper in the process that compiles it, and another, which
-# rounds differently, in those that load the cache. So helpers are inlined.
-_NO_WRAPPERS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # quicker to compile
-helper: Any = njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
+from enndqn.learning.fast.jit import entry, helper
+from enndqn.learning.fast.products import (
+    Inputs,
+    correlate,
+    mix,
+    project,
+    project_backward,
+    transposed,
+)
 
 # The order of the parameters in the flat vector, after the shortcut if there is one.
 LAYOUT = [
@@ -30,6 +29,7 @@ LAYOUT = [
 ]
 
 Prior = tuple[Array, Array, Array]  # particles [index_dim, inputs, actions], shift [1], gain [1]
+Trail = tuple[Array, Array, Array]  # actions, rewards and discounts, as in the replay's own
 
 
 class Net(NamedTuple):
@@ -75,85 +75,19 @@ def _unpack(vector: Array, sizes: Array) -> Net:
 
 
 @helper
-def _mix(out: Array, weight: Array, rows: Array) -> None:
-    """out += weightᵀ @ rows. Blocks of 4 rows by 2 outputs save loads and stores."""
-    count, batch = rows.shape
-    for j in range(0, len(out), 2):
-        k = min(j + 1, len(out) - 1)
-        left, right = out[j], out[k]
-        for i in range(0, count - 3, 4):
-            p, q, r, s = weight[i, j], weight[i + 1, j], weight[i + 2, j], weight[i + 3, j]
-            t, u, v, w = weight[i, k], weight[i + 1, k], weight[i + 2, k], weight[i + 3, k]
-            for b in range(batch):
-                c, d, e, f = rows[i, b], rows[i + 1, b], rows[i + 2, b], rows[i + 3, b]
-                left[b] += p * c + q * d + r * e + s * f
-                if k > j:
-                    right[b] += t * c + u * d + v * e + w * f
-    for j in range(len(out)):
-        for i in range(count - count % 4, count):
-            p = weight[i, j]
-            for b in range(batch):
-                out[j, b] += p * rows[i, b]
-
-
-@helper
-def _correlate(out: Array, left: Array, right: Array) -> None:
-    """out = left @ rightᵀ, four rows of `left` at a time."""
-    count, batch = left.shape
-    for j in range(len(right)):
-        for i in range(0, count - 3, 4):
-            p = q = r = s = float32(0)
-            for b in range(batch):
-                p += left[i, b] * right[j, b]
-                q += left[i + 1, b] * right[j, b]
-                r += left[i + 2, b] * right[j, b]
-                s += left[i + 3, b] * right[j, b]
-            out[i, j], out[i + 1, j], out[i + 2, j], out[i + 3, j] = p, q, r, s
-        for i in range(count - count % 4, count):
-            p = float32(0)
-            for b in range(batch):
-                p += left[i, b] * right[j, b]
-            out[i, j] = p
-
-
-@helper
-def _project(weight: Array, columns: Array, values: Array) -> Array:
-    """weightᵀ @ x: [outputs, batch]. With no `columns`, x is dense and is `values` itself."""
-    out = np.zeros((weight.shape[1], values.shape[1]), float32)
-    if not columns.size:
-        _mix(out, weight, values)
-    for slot in range(len(columns)):
-        for b in range(columns.shape[1]):
-            column, value = columns[slot, b], values[slot, b]
-            for j in range(len(out)):
-                out[j, b] += weight[column, j] * value
-    return out
-
-
-@helper
-def _project_backward(d_weight: Array, columns: Array, values: Array, d_out: Array) -> None:
-    if not columns.size:
-        _correlate(d_weight, values, d_out)
-    for slot in range(len(columns)):
-        for b in range(columns.shape[1]):
-            column, value = columns[slot, b], values[slot, b]
-            for j in range(len(d_out)):
-                d_weight[column, j] += d_out[j, b] * value
-
-
-@helper
-def _only_one_hot(values: Array) -> Array:
-    """`values`, with zeros in place of each observation that is not one-hot."""
-    count, total = np.zeros(values.shape[1], float32), np.zeros(values.shape[1], float32)
-    for slot in range(len(values)):
-        for b in range(values.shape[1]):
-            count[b] += float32(values[slot, b] != 0)
-            total[b] += values[slot, b]
-    kept = np.empty_like(values)
-    for slot in range(len(values)):
-        for b in range(values.shape[1]):
-            kept[slot, b] = values[slot, b] * float32((count[b] == 1) & (total[b] == 1))
-    return kept
+def _one_hot_rows(x: Inputs) -> tuple[Inputs, bool]:
+    """x as sparse inputs, less each observation that is not one-hot; and whether any is left."""
+    columns, values = x
+    rows = values if len(columns) else values.T
+    where, ones = np.zeros((len(rows), 1), np.int64), np.zeros((len(rows), 1), float32)
+    for b in range(len(rows)):
+        for slot in range(rows.shape[1]):
+            if rows[b, slot]:
+                if ones[b, 0] or rows[b, slot] != 1:
+                    ones[b, 0] = 0
+                    break
+                where[b, 0], ones[b, 0] = columns[b, slot] if len(columns) else slot, 1
+    return (where, ones), bool(ones.any())
 
 
 @helper
@@ -187,56 +121,66 @@ def _add_to_rows(out: Array, row: Array) -> None:
 
 
 @helper
+def _dots(out: Array, left: Array, right: Array) -> None:
+    """out = left @ rightᵀ, for a `right` with too few rows to fill a vector."""
+    for i in range(len(left)):
+        for j in range(len(right)):
+            total = float32(0)
+            for b in range(left.shape[1]):
+                total += left[i, b] * right[j, b]
+            out[i, j] = total
+
+
+@helper
 def _fold(net: Net, z: Array) -> tuple[Array, Array]:
     """z folded into the epinet's bias [indices, units] and weights [indices, units, actions]."""
     biases = np.zeros((len(z), len(net.bias)), float32)
     weights = np.zeros((len(z), len(net.last)), float32)
-    _mix(biases, z.T.copy(), net.from_index)
-    _mix(weights, z.T.copy(), net.last.T.copy())
+    mix(biases, z.T, net.from_index)
+    mix(weights, z.T, transposed(net.last))
     _add_to_rows(biases, net.bias)
     return biases, weights.reshape(len(z), len(net.bias), len(net.b3))
 
 
 @helper
-def _forward(
-    net: Net, prior: Prior, columns: Array, values: Array, z: Array
-) -> tuple[Array, Array, Array, Array]:
+def _forward(net: Net, prior: Prior, x: Inputs, z: Array) -> tuple[Array, Array, Array, Array]:
     """Q [indices, actions, batch], and the activations that do not depend on the index."""
     particles, shift, gain = prior[0], prior[1][0], prior[2][0]
-    actions, batch = len(net.b3), values.shape[1]
-    first = _project(net.w1, columns, values)
+    first = project(net.w1, x)
+    actions, batch = len(net.b3), first.shape[1]
     h1 = np.empty_like(first)
     _activate(h1, first, net.b1)
     second = np.zeros((len(net.b2), batch), float32)
-    _mix(second, net.w2, h1)
+    mix(second, net.w2, h1)
     h2 = np.empty_like(second)
     _activate(h2, second, net.b2)
     base = np.zeros((actions, batch), float32)
-    _mix(base, net.w3, h2)
-    shared = _project(net.from_input, columns, values)
-    _mix(shared, net.from_features, h2)
+    mix(base, net.w3, h2)
+    shared = project(net.from_input, x)
+    mix(shared, net.from_features, h2)
 
     slopes = np.empty((len(particles), actions * batch), float32)  # of the terms linear in z
     for i in range(len(particles)):
-        particle = _project(particles[i], columns, values)
+        particle = project(particles[i], x)
         for a in range(actions):
             for b in range(batch):
                 slopes[i, a * batch + b] = gain * particle[a, b] + net.last_bias[a, i]
-    if net.shortcut.size:
-        learned = _project(net.shortcut, columns, _only_one_hot(values))
+    one_hot, any_is = _one_hot_rows(x)
+    if net.shortcut.size and any_is:
+        learned = project(net.shortcut, one_hot)
         _add_to_rows(slopes.reshape(1, slopes.size), learned.ravel())
     for a in range(actions):
         for b in range(batch):
             base[a, b] += net.b3[a] - gain * shift
     flat = np.zeros((len(z), actions * batch), float32)
-    _mix(flat, z.T.copy(), slopes)
+    mix(flat, z.T, slopes)
     _add_to_rows(flat, base.ravel())
 
     q, hidden = flat.reshape(len(z), actions, batch), np.empty_like(shared)
     biases, weights = _fold(net, z)
     for k in range(len(z)):
         _activate(hidden, shared, biases[k])
-        _mix(q[k], weights[k], hidden)
+        mix(q[k], weights[k], hidden)
     return q, h1, h2, shared
 
 
@@ -244,8 +188,7 @@ def _forward(
 def _backward(
     d: Net,
     net: Net,
-    columns: Array,
-    values: Array,
+    x: Inputs,
     z: Array,
     dq: Array,
     h1: Array,
@@ -260,9 +203,9 @@ def _backward(
     d_biases, d_weights = np.empty_like(biases), np.empty_like(weights)
     for k in range(len(z)):
         _activate(hidden, shared, biases[k])  # cheaper to redo than to keep for every index
-        _correlate(d_weights[k], hidden, dq[k])
+        _dots(d_weights[k], hidden, dq[k])
         d_hidden.fill(0)
-        _mix(d_hidden, weights[k].T.copy(), dq[k])
+        mix(d_hidden, weights[k].T, dq[k])
         _activate_backward(d_shared, d_biases[k], d_hidden, hidden)
         _add_to_rows(d.bias.reshape(1, len(d.bias)), d_biases[k])
         for a in range(actions):
@@ -273,24 +216,25 @@ def _backward(
             d.b3[a] += total
             for i in range(z.shape[1]):
                 d.last_bias[a, i] += z[k, i] * total
-    _mix(d.from_index, z, d_biases)
-    _correlate(d.last, d_weights.reshape(len(z), len(d.last)).T.copy(), z.T.copy())
-    _project_backward(d.from_input, columns, values, d_shared)
-    _correlate(d.from_features, h2, d_shared)  # and no further: sg[φ] of eq. 5
-    if net.shortcut.size:
+    mix(d.from_index, z, d_biases)
+    mix(d.last, d_weights.reshape(len(z), len(d.last)), z)
+    project_backward(d.from_input, x, d_shared)
+    correlate(d.from_features, h2, d_shared)  # and no further: sg[φ] of eq. 5
+    one_hot, any_is = _one_hot_rows(x)
+    if net.shortcut.size and any_is:
         d_slopes = np.zeros((z.shape[1], actions * batch), float32)
-        _mix(d_slopes, z, dq.reshape(len(z), actions * batch))
-        _project_backward(d.shortcut, columns, _only_one_hot(values), d_slopes.reshape(-1, batch))
+        mix(d_slopes, z, dq.reshape(len(z), actions * batch))
+        project_backward(d.shortcut, one_hot, d_slopes.reshape(-1, batch))
 
-    _correlate(d.w3, h2, d_base)
+    _dots(d.w3, h2, d_base)
     d_h2, d_second = np.zeros_like(h2), np.zeros_like(h2)
-    _mix(d_h2, net.w3.T.copy(), d_base)
+    mix(d_h2, net.w3.T, d_base)
     _activate_backward(d_second, d.b2, d_h2, h2)
-    _correlate(d.w2, h1, d_second)
+    correlate(d.w2, h1, d_second)
     d_h1, d_first = np.zeros_like(h1), np.zeros_like(h1)
-    _mix(d_h1, net.w2.T.copy(), d_second)
+    mix(d_h1, net.w2.T, d_second)
     _activate_backward(d_first, d.b1, d_h1, h1)
-    _project_backward(d.w1, columns, values, d_first)
+    project_backward(d.w1, x, d_first)
 
 
 @helper
@@ -314,6 +258,35 @@ def _best(next_q: Array, chooser: Array, legal: Array) -> Array:
     return best
 
 
+@helper
+def _rows(x: tuple[Array, Array], step: int, batch: int) -> Inputs:
+    """One step's inputs."""
+    columns, values = (
+        x[0][step * batch : (step + 1) * batch],
+        x[1][step * batch : (step + 1) * batch],
+    )
+    return columns, values if len(columns) else transposed(values)
+
+
+@helper
+def _follow(
+    worth: Array, q: Array, best: Array, trail: Trail, step: int, cut_gap: float, ceiling: float
+) -> None:
+    """Move `worth` back to the state of `step`, as `TemporalDifference.targets` does."""
+    actions, rewards, discounts = trail
+    for k in range(len(best)):
+        for b in range(best.shape[1]):
+            value = best[k, b]
+            if step < len(actions) and actions[step, b] >= 0 and value > 0:
+                taken = q[k, actions[step, b], b]
+                if value - taken < float32(cut_gap) * (float32(1) + value):
+                    is_last = step == len(rewards)
+                    value = (
+                        taken if is_last else rewards[step, b] + discounts[step, b] * worth[k, b]
+                    )
+            worth[k, b] = float32(ceiling) if value > ceiling else value
+
+
 @entry
 def td_gradient(
     gradient: Array,
@@ -322,23 +295,39 @@ def td_gradient(
     sizes: Array,
     prior: Prior,
     x: tuple[Array, Array],
-    action: Array,
-    reward: Array,
-    discount: Array,
+    legal: Array,
+    trail: Trail,
     next_x: tuple[Array, Array],
     next_legal: Array,
     z: Array,
-    l2: float,
+    strengths: tuple[float, float, float],
+    ceiling: float,
     double_q: bool,
     huber: bool,
 ) -> float:
-    """Fill `gradient` and return the loss. Arrays of the batch have it as their first axis."""
-    net = _unpack(online, sizes)
-    now, then = (x[0].T.copy(), x[1].T.copy()), (next_x[0].T.copy(), next_x[1].T.copy())
-    passes = [(net, now), (_unpack(target, sizes), then), (net, then)][: 3 if double_q else 2]
-    results = [_forward(own, prior, seen[0], seen[1], z) for own, seen in passes]
-    best = _best(results[1][0], results[-1][0], next_legal.T.copy())
+    """Fill `gradient` and return the loss. The arrays are shaped as in a `Trail`."""
+    (l2, cut_gap, advantage), (steps, batch) = strengths, trail[1].shape
+    action, reward, discount = trail[0][0], trail[1][0], trail[2][0]
+    net, old, now = _unpack(online, sizes), _unpack(target, sizes), _rows(x, 0, batch)
+    passes = [(net, now)]
+    for step in range(steps * 2 if double_q else steps):
+        passes.append((old if step < steps else net, _rows(next_x, step % steps, batch)))
+    if advantage:
+        passes.append((old, now))
+    results = [_forward(own, prior, seen, z) for own, seen in passes]
     q, h1, h2, shared = results[0]
+
+    best = np.zeros((len(z), batch), float32)  # what the next state is worth
+    for step in range(steps - 1, -1, -1):
+        next_q, chooser = results[1 + step][0], results[1 + step + steps * double_q][0]
+        value = _best(next_q, chooser, next_legal[step * batch : (step + 1) * batch].T.copy())
+        _follow(best, next_q, value, trail, step + 1, cut_gap, ceiling)
+    if advantage:  # Raising the value has the same error as lowering its target.
+        old_q = results[-1][0]
+        value = _best(old_q, old_q, legal.T.copy())
+        for k in range(len(z)):
+            for b in range(batch):
+                q[k, action[b], b] += float32(advantage) * (value[k, b] - old_q[k, action[b], b])
 
     loss, dq, share = 0.0, np.zeros_like(q), float32(1 / best.size)
     for k in range(len(z)):
@@ -349,7 +338,7 @@ def td_gradient(
             dq[k, action[b], b] = slope * share
     loss /= best.size
     gradient.fill(0)
-    _backward(_unpack(gradient, sizes), net, now[0], now[1], z, dq, h1, h2, shared)
+    _backward(_unpack(gradient, sizes), net, now, z, dq, h1, h2, shared)
     if l2:
         for i in range(len(online)):
             loss += l2 * online[i] ** 2
@@ -375,10 +364,10 @@ def adam_step(
 @entry
 def q_values(online: Array, sizes: Array, prior: Prior, x: Array, z: Array) -> Array:
     """One dense observation's values: [indices, actions]."""
-    columns, values, found = np.zeros((len(x), 1), np.int64), np.zeros((len(x), 1), float32), 0
+    columns, values, found = np.zeros((1, len(x)), np.int64), np.zeros((1, len(x)), float32), 0
     for i in range(len(x)):
         if x[i]:
-            columns[found, 0], values[found, 0] = i, x[i]
+            columns[0, found], values[0, found] = i, x[i]
             found += 1
-    q = _forward(_unpack(online, sizes), prior, columns[:found], values[:found], z)[0]
+    q = _forward(_unpack(online, sizes), prior, (columns, values), z)[0]
     return q.reshape(len(z), q.shape[1])

@@ -1,0 +1,74 @@
+"""Stable-Baselines3's DQN on the tasks of `sweeps/ordinary`. The same command goes on after a stop.
+
+It has RL Baselines3 Zoo's settings for LunarLander throughout, with one update in four steps.
+"""
+
+import argparse
+from pathlib import Path
+
+import gymnasium
+import minatar.gym
+import minigrid.wrappers
+import numpy as np
+import pandas as pd
+import torch
+import yaml
+from stable_baselines3 import DQN
+
+SUITE = Path(__file__).parent.parent / "configs/sweeps/ordinary.yaml"
+EPISODES, LONGEST = 20, 3000  # of an evaluation, as in benchmarks/recommended.py
+
+
+def make(id: str) -> gymnasium.Env:
+    env = gymnasium.make(id, disable_env_checker=True)
+    if id.startswith("MiniGrid"):
+        env = minigrid.wrappers.ImgObsWrapper(env)
+    return gymnasium.wrappers.FlattenObservation(env)
+
+
+def score(id: str, steps: int, seed: int) -> float:
+    model = DQN(
+        "MlpPolicy",
+        make(id),
+        learning_rate=6.3e-4,
+        buffer_size=50_000,
+        learning_starts=0,
+        batch_size=128,
+        train_freq=4,
+        target_update_interval=250,
+        exploration_fraction=0.12,
+        exploration_final_eps=0.1,
+        policy_kwargs={"net_arch": [256, 256]},
+        device="cpu",
+        seed=seed,
+    ).learn(steps)
+    env, returns = gymnasium.wrappers.TimeLimit(make(id), LONGEST), np.zeros(EPISODES)
+    for episode in range(EPISODES):
+        (observation, _), ended = env.reset(seed=10**6 + episode), [False]
+        while not any(ended):
+            action = int(model.predict(observation, deterministic=True)[0])
+            observation, reward, *ended, _ = env.step(action)
+            returns[episode] += reward
+    return returns.mean()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("docs/results/ordinary_sb3.csv"))
+    out, suite = parser.parse_args().out, yaml.safe_load(SUITE.read_text())
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    minatar.gym.register_envs()
+    rows = pd.read_csv(out).to_numpy().tolist() if out.exists() else []
+    for seed in range(suite["seeds"]):
+        for task in suite["envs"]:
+            id, steps = task["env.id"], task["trainer.max_steps"] + 128
+            if [id, seed] not in [row[:2] for row in rows]:
+                rows.append([id, seed, score(id, steps, seed)])
+                table = pd.DataFrame(rows, columns=["task", "seed", "value"])
+                table.to_csv(out, index=False, float_format="%.6g")
+    print(pd.read_csv(out).groupby("task", sort=False).value.median().to_string())
+
+
+if __name__ == "__main__":
+    main()
