@@ -28,8 +28,9 @@ benchmark: .venv/.installed-benchmark
 	for name in speed breakdown scaling startup; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # One update compiles the kernel, which each of pytest's workers would otherwise do at once.
-.venv/.kernel: enndqn/learning/fast/kernel.py .venv/.installed-dev
-	run=$$(mktemp -d) && trap 'rm -r "$$run"' EXIT && $(BIN)/python -m enndqn fit \
+.venv/.kernel: $(wildcard enndqn/learning/fast/*.py) .venv/.installed-dev
+	run=$$(mktemp -d) && trap 'rm -r "$$run"' EXIT && \
+	XDG_CACHE_HOME=.pytest_cache/d/enndqn $(BIN)/python -m enndqn fit \
 		--trainer.accelerator cpu --trainer.max_steps 1 --trainer.default_root_dir "$$run"
 	touch $@
 

@@ -49,7 +49,7 @@ def large_replay(transitions: int = 1_000_000) -> None:
         Settings(replay_size=transitions), env.spaces.size, 0, 1, torch.device("cpu"), 0
     )
     for action in np.random.default_rng(0).integers(2, size=transitions).tolist():
-        step = env.advance([action])
+        step = env.advance(action)
         assert isinstance(step, Step)
         replay.add(0, observation, action, step.reward, step.reached)
         observation = step.current

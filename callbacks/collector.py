@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from enndqn.callbacks.curves import Curves
 from enndqn.callbacks.ending import Ending
 from enndqn.callbacks.monitors import Monitors
 from enndqn.callbacks.tally import Finished, Tally
+from enndqn.envs.contract import own_globals
 from enndqn.envs.copies import Failure
 from enndqn.envs.pool import Pool
 from enndqn.envs.recipe import Recipe
@@ -81,6 +82,7 @@ class Collector(LeanCallback):
         self.monitors = Monitors(self.ending)
         self.curves = Curves(self.tally, self.monitors)
         self._credit = 0  # an update earns steps_per_update, and a step costs updates_per_step
+        self._owed: list[int] | None = None  # actions of a step that failed
         self._pool: Pool | None = None
         self._closer = ExitStack()
         self._module: ENNDQN
@@ -92,6 +94,7 @@ class Collector(LeanCallback):
             raise UserError("A Collector serves one fit. Make a new one for each.")
         self._module = pl_module
         self.recipe = replace(self.recipe, task_seed=pl_module.settings.seed)
+        self._closer.enter_context(own_globals())
         pl_module.connect(self._open)
         check_limits(trainer, self.ending.max_episodes)
         self._closer.enter_context(CpuMode(pl_module.settings.threads))
@@ -104,11 +107,23 @@ class Collector(LeanCallback):
         self._pool = pool = Pool(self.recipe, seeds, self.subprocesses, settings.grids)
         self.ending.max_episodes = self.ending.max_episodes or pool.default_episodes
         self._observations = pool.call("begin")
-        context = {"spaces": pool.spaces, "copies": copies, "temperature": pool.temperature}
-        with suppress(UserError):  # What is not data cannot be saved, nor then evaluated.
-            checkpoints.pack(vars(self.recipe))
-            context["environment"] = dict(vars(self.recipe))
-        return context | {"first": self._observations[0]}
+        return {
+            "spaces": pool.spaces,
+            "copies": copies,
+            "temperature": pool.temperature,
+            "first": self._observations[0],
+            "environment": self._environment,
+        }
+
+    def _environment(self) -> dict[str, Any]:
+        """The recipe, with what the first copy's wrappers have learned. Empty if it is not data."""
+        if self._pool is not None:
+            self._wrapper_states = self._pool.call("wrapper_states")[0]
+        try:
+            checkpoints.pack(recipe := vars(self.recipe) | {"wrapper_states": self._wrapper_states})
+        except UserError:
+            return {}
+        return recipe
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.curves.start(trainer)
@@ -134,29 +149,33 @@ class Collector(LeanCallback):
     def _step(self) -> None:
         assert self._pool is not None
         agent, observations, ending = self._module.agent, self._observations, self.ending
-        actions = agent.choose(observations)
-        episodes, failure = [], None
-        for copy, step in enumerate(self._pool.call("advance", actions)):
-            if isinstance(step, Failure):
-                failure = step
-                continue
+        actions, self._owed = self._owed or agent.choose(observations), None
+        try:
+            steps = self._pool.call("advance", actions)
+        except UserError as error:  # A worker has died.
+            steps = [Failure(str(error), fatal=True)]
+        failure = next((step for step in steps if isinstance(step, Failure)), None)
+        episodes = [] if failure else [step.finished for step in steps if step.finished]
+        number = self.tally.env_steps + self.num_envs * agent.ranks.size
+        news = self._share((episodes, failure, ending.requested))
+        for _, failure, signal in news:
+            ending.failure, ending.signal = ending.failure or failure, ending.signal or signal
+        if ending.failure and ending.failure.fatal:
+            raise UserError(f"At environment step {number}: {ending.failure.text}")
+        if ending.failure:  # The run is saved as it was, to try the same actions again.
+            self._pool.call("take_back")
+            self._owed = actions
+            return
+
+        for copy, step in enumerate(steps):
             agent.remember(copy, observations[copy], actions[copy], step.reward, step.reached)
             observations[copy] = step.current
             if step.finished is not None:
                 agent.end_episode(copy)
-                episodes.append(step.finished)
-
-        number = self.tally.env_steps + self.num_envs * agent.ranks.size
-        for rank, news in enumerate(self._share((episodes, failure, ending.requested))):
-            self.tally.uncounted.extend(Finished(episode, number, rank) for episode in news[0])
-            ending.failure, ending.signal = ending.failure or news[1], ending.signal or news[2]
-        if ending.failure is None:
-            self.tally.env_steps = number
-            agent.count_steps(self.num_envs)
-        elif ending.failure.bad_data:
-            raise UserError(
-                f"At environment step {number}: {ending.failure.text} Mend the environment."
-            )
+        agent.count_steps(self.num_envs)
+        self.tally.env_steps = number
+        for rank, (episodes, _, _) in enumerate(news):
+            self.tally.uncounted.extend(Finished(episode, number, rank) for episode in episodes)
         self._count_episodes()
 
     def _share(self, news: tuple[Any, ...]) -> list[tuple[Any, ...]]:
@@ -177,11 +196,11 @@ class Collector(LeanCallback):
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         assert self._pool is not None
         self._last_states = self._pool.call("state_dict")  # for a save_checkpoint after fit
+        self._environment()
         self._close()
         if failure := self.ending.failure:  # Only now, so that the run has been saved.
-            raise UserError(
-                f"{failure.text}\nThe environment raised at step {self.tally.env_steps + 1}."
-            )
+            where = f"\nThe environment raised at step {self.tally.env_steps + 1}."
+            raise UserError(failure.text + where * bool(self._owed))
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
@@ -199,7 +218,7 @@ class Collector(LeanCallback):
     ) -> None:
         before, now = (
             checkpoints.unpack(checkpoint.get("environment")),
-            self._module.agent.environment,
+            self._environment(),
         )
         for key in FIXED if before and now else ():
             require_unchanged(f"env.{key}", before[key], now[key])
@@ -208,6 +227,7 @@ class Collector(LeanCallback):
         copies = self._pool.call("state_dict") if self._pool else self._last_states
         return self.tally.state_dict() | {
             "copies": checkpoints.pack(self._module.agent.ranks.gather_to_first(copies)),
+            "owed": self._module.agent.ranks.gather(self._owed),
             "credit": self._credit,
             "curves": self.curves.state_dict(),
         }
@@ -221,9 +241,11 @@ class Collector(LeanCallback):
         if agent.ranks.rank >= len(state_dict["copies"]):
             return
         saved = checkpoints.unpack(state_dict["copies"][agent.ranks.rank])
+        self._owed = state_dict["owed"][agent.ranks.rank] if "owed" in state_dict else None
         for copy, (observation, exact) in enumerate(self._pool.call("restore", saved)):
             self._observations[copy] = observation
             if not exact:
+                self._owed = None
                 agent.end_episode(copy)
                 log.warning(
                     "Replaying the episode's actions did not bring %s back to its saved state, so "

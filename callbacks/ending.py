@@ -31,4 +31,5 @@ class Ending:
 
     def finished(self, trainer: Trainer) -> bool:
         """Whether the run has reached a limit, rather than been interrupted."""
-        return self.played_enough or 0 <= trainer.max_steps <= trainer.global_step
+        at_limit = 0 <= trainer.max_steps <= trainer.global_step
+        return self.failure is None and (self.played_enough or at_limit)

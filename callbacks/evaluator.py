@@ -1,5 +1,6 @@
 """Evaluates the greedy policy during a run, and keeps the best one."""
 
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +12,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from enndqn.agent.agent import Agent
 from enndqn.agent.rollouts import MAX_EPISODE_STEPS, play
 from enndqn.callbacks.collector import Collector
+from enndqn.envs.copies import Failure
 from enndqn.errors import UserError, require_between
 from enndqn.training.internals import LeanCallback
 from enndqn.training.module import ENNDQN
@@ -58,7 +60,15 @@ class Evaluator(LeanCallback):
         if not period or trainer.global_step % period:
             return
         agent, monitors = cast(ENNDQN, pl_module).agent, self.collector.monitors
-        mean = agent.ranks.gather(self._evaluate(agent) if trainer.is_global_zero else None)[0]
+        result: float | Failure | None
+        try:
+            result = self._evaluate(agent) if trainer.is_global_zero else None
+        except Exception as error:  # The run itself is sound, so it is saved before it ends.
+            text = str(error) if isinstance(error, UserError) else traceback.format_exc()
+            result = Failure(f"In the evaluation at update {trainer.global_step}: {text}", False)
+        if isinstance(mean := agent.ranks.gather(result)[0], Failure):
+            self.collector.ending.failure, trainer.should_stop = mean, True
+            return
         self.best_return = mean if self.best_return is None else max(mean, self.best_return)
         monitors.publish(trainer, {CURVE: mean}, trainer.global_step)
         monitors.check(trainer, {CURVE})
@@ -68,7 +78,7 @@ class Evaluator(LeanCallback):
     def _evaluate(self, agent: Agent) -> float:
         plan, policy = self.evaluation, agent.policy()
         # The environment may use global generators.
-        with isolate_rng(include_cuda=False), self.collector.recipe.make() as env:
+        with isolate_rng(include_cuda=False), policy.make_env() as env:
             seed = agent.settings.seed
             mean = fmean(play(policy, env, plan.episodes, seed, False, plan.max_episode_steps))
         if self.best_return is None or mean >= self.best_return:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TextIO, cast
 
@@ -90,7 +90,12 @@ class Recorder(LeanCallback):
     def _append(self, path: Path, *values: float | None) -> None:
         if path not in self._tables:
             self._tables[path] = self._closer.enter_context(path.open("a", buffering=1, newline=""))
-        self._tables[path].write(",".join("" if v is None else f"{v:.12g}" for v in values) + "\n")
+        try:
+            self._tables[path].write(
+                ",".join("" if v is None else f"{v:.12g}" for v in values) + "\n"
+            )
+        except OSError as error:
+            raise files.naming(error, path) from error
 
     def _write_episode(self, finished: Finished) -> None:
         tally, (episode, step, rank) = self.collector.tally, finished
@@ -137,7 +142,8 @@ class Recorder(LeanCallback):
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        self._closer.close()
+        with suppress(OSError):  # On a full disk, this would hide the error that names the file.
+            self._closer.close()
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

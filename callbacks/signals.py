@@ -1,4 +1,4 @@
-"""Turns SIGTERM and Ctrl-C into a stop at the end of a step."""
+"""Turns Ctrl-C, SIGTERM and their like into a stop at the end of a step."""
 
 import signal
 import threading
@@ -9,9 +9,14 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 
 from enndqn.callbacks.ending import Ending
+from enndqn.runtime.signals import to_handle
 from enndqn.training.internals import LeanCallback
 
 PATIENCE = 10.0  # seconds; launchers forward signals, so one Ctrl-C can arrive twice
+
+
+class Abandoned(BaseException):
+    """Unlike KeyboardInterrupt, Lightning does not turn this into an exit status of 1."""
 
 
 class Signals(LeanCallback):
@@ -25,7 +30,7 @@ class Signals(LeanCallback):
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in to_handle():
                 self._before.setdefault(number, signal.signal(number, self._request_stop))
 
     # Again at the start of training, since Lightning installs its own in between.
@@ -35,7 +40,7 @@ class Signals(LeanCallback):
         if not self.ending.requested:
             self.ending.requested, self._first = number, time.monotonic()
         elif time.monotonic() > self._first + PATIENCE:  # the step never ended
-            raise KeyboardInterrupt
+            raise Abandoned
 
     def restore(self) -> None:
         for number, handler in self._before.items():

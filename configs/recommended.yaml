@@ -10,6 +10,7 @@ model:
   num_indices: 8
   acting_indices: 2
   redraw_chance: 0.01
+  revisit_epsilon: 0.3
   n_steps: 3
   cut_gap: 0.1
   advantage: 0.5

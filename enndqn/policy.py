@@ -1,9 +1,12 @@
 """A trained agent that needs neither a Trainer nor an environment."""
 
+import logging
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -18,6 +21,8 @@ from enndqn.storage import checkpoints
 
 MEAN_OVER = 100  # indices behind the greedy policy's mean
 
+_say_once = cache(logging.getLogger(__name__).warning)
+
 
 class Policy(nn.Module):
     """Acts greedily on the mean of the action values over a fixed set of indices.
@@ -26,6 +31,8 @@ class Policy(nn.Module):
     """
 
     indices: Tensor
+    _actions: Tensor
+    _mask_columns: Tensor
 
     def __init__(
         self,
@@ -44,15 +51,22 @@ class Policy(nn.Module):
         self._description = description
         self._spaces = Spaces.from_data(description["spaces"])
         self._loss = loss  # which says what the network's outputs mean
+        for name, table in [
+            ("_actions", self._spaces.choices.table),
+            ("_mask_columns", self._spaces.choices.mask_columns),
+        ]:
+            self.register_buffer(name, torch.tensor(table), persistent=False)
         self.register_buffer("indices", self._draw(MEAN_OVER, 0) if indices is None else indices)
 
-    def act(self, observation: Any, action_mask: Any = None) -> int:
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The best action, or with a mask the best legal one."""
         values, legal = self._values(observation, self.indices, action_mask)
         q = values.mean(0)
         if legal is not None:
             q = np.where(legal, q, -np.inf)
-        return self._spaces.decode_action(int(q.argmax()))
+        elif self.widening["masked"]:
+            _say_once("This policy was trained with action masks, and `act` was given none.")
+        return self._spaces.choices.decode(int(q.argmax()))
 
     def sample(self, seed: int | None = None) -> "Policy":
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
@@ -77,13 +91,29 @@ class Policy(nn.Module):
         return q * self._unit
 
     def forward(self, observations: Any, action_mask: Tensor | None = None) -> Tensor:
-        """`act` for a batch, in tensors only, so that `torch.export` can trace it: [batch]."""
-        fields = self._spaces.vector_fields + self._spaces.image_fields
-        x = torch.cat([_flatten(field, field.of(observations)) for field in fields], dim=1)
+        """`act` for a batch, in tensors only, so that `torch.export` can trace it."""
+        spaces, device = self._spaces, self.indices.device
+        fields = spaces.vector_fields + spaces.image_fields
+        parts = {field: _batch_of(field, observations, device) for field in fields}
+        x = torch.cat([_flatten(*each) for each in parts.items()], dim=1)
         q = self._loss.values(self.enn, self.scale(x), self.indices).mean(0)
-        if action_mask is not None:
-            q = q.masked_fill(action_mask == 0, -torch.inf)
-        return q.argmax(-1) + self._spaces.first_action
+        for mask in (action_mask, spaces.mask_field and parts[spaces.mask_field]):
+            if mask is not None:
+                legal = torch.as_tensor(mask, device=device) != 0
+                if spaces.choices.masks_each_entry(tuple(legal.shape[1:])):
+                    legal = legal[:, self._mask_columns].all(-1)
+                q = q.masked_fill(~legal.flatten(1), -torch.inf)
+        if not torch.compiler.is_compiling() and q.amax(-1).isinf().any():
+            raise UserError("The action_mask allows no action.")
+        return self._actions[q.argmax(-1)]
+
+    def make_env(self, **kwargs: Any) -> gymnasium.Env:
+        """The environment that it trained on, with what its wrappers had learned, frozen."""
+        from enndqn.envs.recipe import Recipe  # bsuite takes a while to import
+
+        if not self.environment:
+            raise UserError("This policy names no environment: its own was made in Python.")
+        return Recipe(**self.environment).make(**kwargs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `enndqn.load`, with no replay or optimiser in it."""
@@ -118,6 +148,19 @@ class Policy(nn.Module):
         x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
         values = self._loss.values(self.enn, self.scale(x), z.to(device))
         return values[:, 0].cpu().numpy(), legal
+
+
+def _batch_of(field: Field, observations: Any, device: torch.device) -> Tensor:
+    batch = torch.as_tensor(field.of(observations), device=device)
+    if batch.ndim == 0 or tuple(batch.shape[1:]) != field.shape:
+        wanted = ", ".join(map(str, ("batch", *field.shape)))
+        raise UserError(
+            f"{field.name} has shape {tuple(batch.shape)}, and a batch of them must be ({wanted}). "
+            "For a single one, use `act`."
+        )
+    if not torch.compiler.is_compiling():  # An export cannot look at values.
+        field.check(batch.detach().cpu().numpy())
+    return batch
 
 
 def _flatten(field: Field, batch: Tensor) -> Tensor:
@@ -164,7 +207,7 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     enn.load_state_dict(own["weights"], strict=False)
     policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
     policy.widening = own["widening"]
-    policy.environment = checkpoints.unpack(checkpoint["environment"])
+    policy.environment = checkpoints.unpack(checkpoint["environment"]) or None
     return policy
 
 

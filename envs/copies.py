@@ -1,13 +1,16 @@
 """One running copy of an environment, which resets itself and can be saved mid-episode."""
 
+import math
 import traceback
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from enndqn.envs import learned
 from enndqn.envs.bsuite_env import BsuiteEnv
-from enndqn.envs.spaces import Observation, Spaces, as_reward
+from enndqn.envs.contract import Checked, seed_globals
+from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
 
 
@@ -31,116 +34,135 @@ class Failure(NamedTuple):
     """An exception, as text that can cross to another process."""
 
     text: str
-    bad_data: bool  # the environment gave something unusable, rather than raising
+    fatal: bool  # The environment did not merely raise, so the run's state is not fit to save.
 
 
-class Copy(gymnasium.Wrapper):
+class Place(NamedTuple):
+    """All that it takes to bring a new copy to where this one is."""
+
+    resets: int
+    wrappers: list[dict[str, Any]]  # their states before the episode's reset
+    actions: list[int]  # of which the episode's `length` count
+    episode: Episode
+    observation: Observation
+
+
+class Copy:
     """Steps an environment, and remembers enough to put a new one in the same state.
 
     bsuite is seeded once and saved attribute by attribute. Any other environment gets a new seed
     for each episode, so that replaying the episode's actions restores it.
     """
 
-    def __init__(
-        self, env: gymnasium.Env, seed: int, position: int = 0, grids: bool = False
-    ) -> None:
-        super().__init__(env)
+    def __init__(self, env: gymnasium.Env, seed: int, grids: bool = False) -> None:
+        self.env, self._checked, self._layers = env, Checked(env), learned.layers_of(env)
         self.spaces = Spaces.of(env.observation_space, env.action_space, grids)
-        self._position = position
         self._bsuite = env if isinstance(env, BsuiteEnv) else None
         self._first_seed = seed
         self._seed_bits = 32 if self._bsuite else 31  # Many simulators take a C int.
-        self._resets = 0
-        self._actions: list[int] = []
-        self._episode = Episode()
-        self._current: Observation
+        self._place: Place
+        self._before: Place  # the last step
 
-    def begin(self) -> Observation:
-        """Start the next episode."""
-        self._current = self._reset(self._resets)
-        self._resets += 1
-        self._actions, self._episode = [], Episode()
-        return self._current
+    def begin(self, resets: int = 0) -> Observation:
+        """Start an episode."""
+        wrappers = learned.snapshot(self._layers)
+        self._place = Place(resets + 1, wrappers, [], Episode(), self._reset(resets))
+        return self._place.observation
 
-    def advance(self, actions: list[int]) -> Step | Failure:
-        """Take this copy's action. After a failure, `state_dict` is as it was before."""
+    def advance(self, action: int) -> Step | Failure:
+        self._before = self._place
         try:
-            return self._advance(actions[self._position])
+            return self._advance(action)
         except UserError as error:
-            return Failure(str(error), bad_data=True)
+            return Failure(f"{error} Mend the environment.", fatal=True)
         except Exception:
-            return Failure(traceback.format_exc(), bad_data=False)
+            return Failure(traceback.format_exc(), fatal=False)
+
+    def take_back(self) -> None:
+        """Have `state_dict` be as before the last step, which failed in this copy or another."""
+        self._place = self._before
 
     def _advance(self, action: int) -> Step:
-        raw, reward, terminated, truncated, info = self.env.step(self.spaces.decode_action(action))
-        reward = as_reward(reward)
+        resets, wrappers, actions, (total_reward, length, regret, _), _ = self._place
+        raw, reward, terminated, truncated, info = self._checked.step(
+            self.spaces.choices.decode(action)
+        )
         reached = None if terminated else self._encode(raw, info, must_act=not truncated)
-        total_reward, length, regret, _ = self._episode
-        if "regret" in info:
-            regret = (regret or 0.0) + float(info["regret"])
+        if "regret" in info and math.isfinite(added := float(info["regret"])):
+            regret = (regret or 0.0) + added
         episode = Episode(total_reward + reward, length + 1, regret, info.get("bsuite"))
         if reached is None or truncated:
-            return Step(reward, reached, self.begin(), episode)
-        self._actions.append(action)
-        self._episode, self._current = episode, reached
+            return Step(reward, reached, self.begin(resets), episode)
+        actions.append(action)
+        self._place = Place(resets, wrappers, actions, episode, reached)
         return Step(reward, reached, reached, None)
 
     def _reset(self, number: int) -> Observation:
         # The stride is odd and large, so that copies do not walk through each other's seeds.
         seed = (self._first_seed + number * 2_654_435_761) % 2**self._seed_bits
-        first = self._encode(*self.env.reset(seed=None if self._bsuite and number else seed))
+        if not self._bsuite:
+            seed_globals(seed)
+        first = self._encode(*self._checked.reset(None if self._bsuite and number else seed))
         assert first is not None
         return first
 
     def _encode(self, raw: Any, info: dict[str, Any], must_act: bool = True) -> Observation | None:
         """None where no action is legal, and so nothing more can be earned."""
-        observation = self.spaces.encode(raw, info.get("action_mask"))
+        observation = self.spaces.encode(raw, self._checked.mask(info))
         if not observation.is_dead_end:
             return observation
         if must_act:
             raise UserError("The environment's action_mask allows no action in mid-episode.")
         return None
 
+    def wrapper_states(self) -> list[dict[str, Any]]:
+        return learned.snapshot(self._layers)
+
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "resets": self._resets,
+        place = self._place
+        return place._asdict() | {
             "seed_bits": self._seed_bits,
-            "actions": np.array(self._actions, np.int32),
-            "episode": self._episode._asdict(),
-            "observation": self._current._asdict(),
+            "actions": np.array(place.actions[: place.episode.length], np.int32),
+            "episode": place.episode._asdict(),
+            "observation": place.observation._asdict(),
             "bsuite": self._bsuite and self._bsuite.snapshot(),
         }
 
-    def restore(self, states: list[dict[str, Any]]) -> tuple[Observation, bool]:
-        """Return to this copy's saved state, or else start a new episode and say False."""
-        state = states[self._position]
-        self._resets, self._actions = state["resets"], state["actions"].tolist()
-        self._seed_bits = state.get("seed_bits", 32)  # as it was in format 1
-        self._episode = Episode(**state["episode"])
-        self._current = Observation(**state["observation"])
+    def restore(self, state: dict[str, Any]) -> tuple[Observation, bool]:
+        """Return to a saved state, or else start a new episode and say False."""
+        self._seed_bits = state.get("seed_bits", 32)  # Format 1 has neither this nor wrappers.
+        self._place = place = Place(
+            state["resets"],
+            state.get("wrappers", []),
+            state["actions"].tolist(),
+            Episode(**state["episode"]),
+            Observation(**state["observation"]),
+        )
+        learned.restore(self._layers, place.wrappers)
         if self._bsuite:
             self._bsuite.restore(state["bsuite"])
-        elif not self._replays():
-            return self.begin(), False
-        return self._current, True
+        elif not self._replays(place):
+            return self.begin(place.resets), False
+        return place.observation, True
 
-    def _replays(self) -> bool:
+    def _replays(self, place: Place) -> bool:
         """Whether the episode's actions lead to the saved observation and return."""
-        reached, total_reward = self._reset(self._resets - 1), 0.0
-        for action in self._actions:
+        reached, total_reward = self._reset(place.resets - 1), 0.0
+        for action in place.actions:
             if reached.legal is not None and not reached.legal[action]:
                 return False
-            raw, reward, terminated, truncated, info = self.env.step(
-                self.spaces.decode_action(action)
-            )
-            if terminated or truncated:
+            raw, reward, *ended, info = self._checked.step(self.spaces.choices.decode(action))
+            if any(ended):
                 return False
-            reached = self.spaces.encode(raw, info.get("action_mask"))
-            total_reward += float(reward)
-        pairs = zip(reached, self._current, strict=True)
+            reached = self.spaces.encode(raw, self._checked.mask(info))
+            total_reward += reward
+        pairs = zip(reached, place.observation, strict=True)
         same = all(np.array_equal(np.asarray(new), np.asarray(old)) for new, old in pairs)
-        return same and total_reward == self._episode.total_reward
+        return same and total_reward == place.episode.total_reward
 
     def describe(self, name: str) -> Any:
         """An attribute of the environment or of one of its wrappers, if any has it."""
         return self.env.get_wrapper_attr(name) if self.env.has_wrapper_attr(name) else None
+
+    def close(self) -> None:
+        self.env.close()

@@ -1,14 +1,12 @@
 """Copies of an environment side by side, in this process or each in its own."""
 
-import os
-import signal
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from gymnasium.vector import AsyncVectorEnv
-
 from enndqn.envs.copies import Copy
 from enndqn.envs.recipe import Recipe
+from enndqn.envs.workers import Workers
 
 
 class Pool:
@@ -17,34 +15,35 @@ class Pool:
     def __init__(
         self, recipe: Recipe, seeds: list[int], subprocesses: bool = False, grids: bool = False
     ) -> None:
+        makers = [partial(_copy, recipe, seed, grids) for seed in seeds]
         # One copy is always made here first, so that a bad recipe fails with its own message.
-        first = Copy(recipe.make(), seeds[0], 0, grids)
-        self.spaces = first.spaces
+        first = makers[0]()
+        self.spaces, self.size = first.spaces, len(seeds)
         self.default_episodes = first.describe("default_episodes")
         self.temperature = first.describe("temperature")
-        self._workers: AsyncVectorEnv | None = None
+        self._workers: Workers | None = None
         self._copies: list[Copy] = []
-        makers = [
-            partial(_copy, recipe, seed, i, grids, os.getpid()) for i, seed in enumerate(seeds)
-        ]
         if subprocesses:
             first.close()
-            self._workers = AsyncVectorEnv(makers, shared_memory=False)
+            self._workers = Workers(makers, seeds)
         else:
             self._copies = [first, *(make() for make in makers[1:])]
 
-    def call(self, method: str, *arguments: Any) -> list[Any]:
+    def call(self, method: str, each: Sequence[Any] | None = None) -> list[Any]:
+        """`each` holds an argument for each copy."""
         if self._workers is not None:
-            return list(self._workers.call(method, *arguments))
-        return [getattr(copy, method)(*arguments) for copy in self._copies]
+            return self._workers.call(method, each)
+        if each is None:
+            return [getattr(copy, method)() for copy in self._copies]
+        return [getattr(copy, method)(own) for copy, own in zip(self._copies, each, strict=True)]
 
     def close(self) -> None:
-        for env in [self._workers] if self._workers is not None else self._copies:
-            env.close()
+        for each in [self._workers] if self._workers is not None else self._copies:
+            each.close()
 
 
-def _copy(recipe: Recipe, seed: int, position: int, grids: bool, parent: int) -> Copy:
-    if os.getpid() != parent:  # A signal to the whole group must leave the copy alive to be saved.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    return Copy(recipe.make(), seed, position, grids)
+def _copy(recipe: Recipe, seed: int, grids: bool) -> Copy:
+    env = recipe.make()
+    for space in (env.action_space, env.observation_space):  # whose `sample` it may use
+        space.seed(seed)
+    return Copy(env, seed, grids)

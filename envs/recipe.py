@@ -1,6 +1,7 @@
 """From an id to a Gymnasium environment."""
 
 import importlib
+import inspect
 import pkgutil
 import re
 from dataclasses import dataclass, field
@@ -9,16 +10,19 @@ from typing import Any
 import gymnasium
 from bsuite import sweep
 
+from enndqn.envs import families, learned
 from enndqn.envs.bsuite_env import BsuiteEnv
 from enndqn.errors import UserError, suggest
 
 EXPERIMENTS = sorted({id.partition("/")[0] for id in sweep.SWEEP})
-FAMILIES = {
-    "minigrid-": ("minigrid", None),
-    "babyai-": ("minigrid", None),
-    "minatar/": ("minatar.gym", "register_envs"),
-    "ale/": ("ale_py", None),
-}
+_REFUSALS = (
+    ImportError,
+    AttributeError,
+    TypeError,
+    ValueError,
+    AssertionError,
+    gymnasium.error.Error,
+)
 
 
 def canonical_id(id: str) -> str:
@@ -30,29 +34,18 @@ def canonical_id(id: str) -> str:
         except ModuleNotFoundError as error:
             raise UserError(f"env.id {id}: {error}. Run from its folder, or install it.") from error
     if name not in sweep.SWEEP and name not in gymnasium.registry:
-        _register_family(name)
+        families.register(name)
     known = [*sweep.SWEEP, *(f"bsuite/{each}-v0" for each in EXPERIMENTS), *gymnasium.registry]
     matches = [name] if name in known else [each for each in known if each.lower() == name.lower()]
+    if not matches:  # As Gymnasium does, take an id with no version for the latest.
+        versions = [each for each in known if re.fullmatch(rf"{re.escape(name)}-v\d+", each, re.I)]
+        matches = sorted(versions, key=lambda each: int(each.rpartition("-v")[2]))[-1:]
     if len(matches) != 1:
         raise UserError(
             f"Unknown env.id {id}.{suggest(name, known)} Give a bsuite id such as catch/0, a "
             "Gymnasium id such as CartPole-v1, or module:Id."
         )
     return module + colon + matches[0]
-
-
-def _register_family(name: str) -> None:
-    """These packages' ids exist only once they have been imported, or asked to register them."""
-    for start, (module, function) in FAMILIES.items():
-        if name.lower().startswith(start) and not any(
-            each.lower().startswith(start) for each in gymnasium.registry
-        ):
-            try:
-                package = importlib.import_module(module)
-            except ImportError as error:
-                raise UserError(f"env.id {name} needs its package installed: {error}.") from error
-            if function:
-                getattr(package, function)()
 
 
 def bsuite_experiment(id: str) -> str | None:
@@ -71,6 +64,7 @@ class Recipe:
     wrappers: list[Any] = field(default_factory=list)
     mnist_dir: str | None = None
     task_seed: int = 0  # picks the problem of a bandit or a DeepSea, unless the id or kwargs do
+    wrapper_states: list[dict[str, Any]] = field(default_factory=list)  # to evaluate with
 
     @classmethod
     def of(
@@ -99,8 +93,12 @@ class Recipe:
             env = self._by_id(canonical_id(self.id), extra)
         elif not isinstance(env := self.id(**self.kwargs | extra), gymnasium.Env):
             raise UserError(f"{self.id} made a {type(env).__name__}, not a gymnasium.Env.")
+        env = families.mended(env)
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper)
+        if self.wrapper_states:
+            learned.restore(layers := learned.layers_of(env), self.wrapper_states)
+            learned.freeze(layers)
         return env
 
     def _by_id(self, id: str, extra: dict[str, Any]) -> gymnasium.Env:
@@ -137,6 +135,10 @@ def _wrap(env: gymnasium.Env, wrapper: Any) -> gymnasium.Env:
         cls = pkgutil.resolve_name(path)
         if not (isinstance(cls, type) and issubclass(cls, gymnasium.Wrapper)):
             raise UserError(f"env.wrappers: {path} is not a gymnasium.Wrapper.")
-        return cls(env, **spec.get("init_args", {}))
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        arguments = dict(spec.get("init_args") or {})
+        for name, parameter in inspect.signature(cls.__init__).parameters.items():
+            if isinstance(arguments.get(name), list) and "tuple" in str(parameter.annotation):
+                arguments[name] = tuple(arguments[name])  # which YAML has no way to write
+        return cls(env, **arguments)
+    except _REFUSALS as error:
         raise UserError(f"env.wrappers: cannot apply {path}: {error}") from error

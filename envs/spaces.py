@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, cached_property, reduce
 from operator import getitem
 from typing import Any, Literal, NamedTuple
@@ -11,11 +11,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
+from enndqn.envs.actions import Actions
 from enndqn.errors import UserError
 
 GRID_ENTRIES = 1024  # the most that a grid has; more bytes than this are an image
 GRID_SCALE = 4.0  # After a logarithm, this puts small codes below 1, and 255 not far above.
 
+_LARGEST = np.finfo(np.float32).max
 _NO_VECTOR = np.zeros(0, np.float32)
 _NO_PIXELS = np.zeros(0, np.uint8)
 
@@ -42,7 +44,16 @@ class Field(NamedTuple):
     starts: tuple[int, ...] = ()  # categories: the first value of each entry
 
     def of(self, observation: Any) -> Any:
-        return reduce(getitem, self.path, observation)
+        try:
+            return reduce(getitem, self.path, observation)
+        except (KeyError, IndexError, TypeError) as error:
+            raise UserError(f"{self.name} is missing, though its space has it.") from error
+
+    @property
+    def name(self) -> str:
+        return (
+            f"The observation's {'.'.join(map(str, self.path))}" if self.path else "An observation"
+        )
 
     @property
     def size(self) -> int:
@@ -62,9 +73,7 @@ class Field(NamedTuple):
         return math.prod(channels), height, width
 
     def flatten(self, observation: Any) -> np.ndarray:
-        value = np.asarray(self.of(observation))
-        if value.shape != self.shape:
-            raise UserError(f"An observation has shape {value.shape}; its space has {self.shape}.")
+        value = self._read(observation)
         if self.kind == "numbers":
             return value.astype(np.float32).ravel()
         if self.kind == "grid":
@@ -72,12 +81,40 @@ class Field(NamedTuple):
         if self.kind == "image":
             return value.transpose(self.channels_first).astype(np.uint8).ravel()
         one_hot, offset = np.zeros(self.size, np.float32), 0
-        for entry, start, count in zip(value.flat, self.starts, self.counts, strict=True):
-            if not start <= entry < start + count:
-                raise UserError(f"An observation holds {entry}, which is outside its space.")
+        for entry, start, count in zip(
+            value.ravel().tolist(), self.starts, self.counts, strict=True
+        ):
             one_hot[offset + int(entry) - start] = 1
             offset += count
         return one_hot
+
+    def check(self, values: np.ndarray) -> None:
+        """Refuse what would be misread, in one observation's array or in a batch of them."""
+        if self.kind == "numbers":
+            if values.dtype.kind == "f" and not (abs(values) <= _LARGEST).all():
+                raise UserError(f"{self.name} is NaN or infinite, as float32.")
+        elif self.kind == "categories":
+            offsets = values.reshape(-1, len(self.counts)) - np.array(self.starts)
+            if (outside := (offsets < 0) | (offsets >= self.counts) | (offsets % 1 != 0)).any():
+                entry = values.reshape(offsets.shape)[outside][0]
+                raise UserError(f"{self.name} holds {entry}, which is outside its space.")
+        elif values.dtype != np.uint8 and (values != values.clip(0, 255).round()).any():
+            raise UserError(
+                f"{self.name} holds {values.dtype} from {values.min():g} to {values.max():g}, but "
+                "its space is uint8: whole numbers from 0 to 255. Change one to fit the other."
+            )
+
+    def _read(self, observation: Any) -> np.ndarray:
+        try:
+            value = np.asarray(self.of(observation))
+        except ValueError as error:
+            raise UserError(f"{self.name} is not an array of shape {self.shape}.") from error
+        if value.dtype.kind not in "buif":
+            raise UserError(f"{self.name} must hold numbers, not {self.of(observation)!r:.60}.")
+        if value.shape != self.shape:
+            raise UserError(f"{self.name} has shape {value.shape}; its space has {self.shape}.")
+        self.check(value)
+        return value
 
 
 @dataclass(frozen=True)
@@ -85,31 +122,35 @@ class Spaces:
     """All that an agent knows about its environment."""
 
     fields: tuple[Field, ...]
-    actions: int
-    first_action: int = 0
+    choices: Actions
 
     @classmethod
     def of(cls, observations: Space, actions: Space, grids: bool = False) -> "Spaces":
         """With `grids`, a small array of bytes is read as codes, such as MiniGrid's view holds."""
-        if not isinstance(actions, spaces.Discrete):
-            raise UserError(
-                f"ENN-DQN needs Discrete actions, but this environment has {actions}. Choose "
-                "another env.id, or add one of env.wrappers such as "
-                "gymnasium.wrappers.DiscretizeAction."
-            )
-        described = cls(tuple(_fields(observations, (), grids)), int(actions.n), int(actions.start))
+        described = cls(tuple(_fields(observations, (), grids)), Actions.of(actions))
         if not described.size:
             raise UserError("The environment's observations are empty. Check env.kwargs.")
         return described
 
     def to_data(self) -> dict[str, Any]:
         fields = [field._asdict() for field in self.fields]
-        return {"fields": fields, "actions": self.actions, "first_action": self.first_action}
+        data = {"fields": fields, "actions": self.actions, "first_action": self.choices.starts[0]}
+        return data if self.choices.shape is None else data | {"choices": asdict(self.choices)}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Spaces":
         fields = tuple(Field(**field) for field in data["fields"])
-        return cls(fields, data["actions"], data["first_action"])
+        lone = {"counts": (data["actions"],), "starts": (data["first_action"],)}
+        return cls(fields, Actions(**data.get("choices", lone)))
+
+    @property
+    def actions(self) -> int:
+        return self.choices.count
+
+    @cached_property
+    def mask_field(self) -> Field | None:
+        """The part of a Dict observation that is its mask, as PettingZoo and RLlib have it."""
+        return next((field for field in self.fields if field.path == ("action_mask",)), None)
 
     @cached_property
     def vector_fields(self) -> list[Field]:
@@ -140,29 +181,12 @@ class Spaces:
         return first.image_shape if first.kind == "image" else first.shape or (1,)
 
     def encode(self, observation: Any, action_mask: Any = None) -> Observation:
-        legal = None if action_mask is None else np.array(action_mask, bool)
-        if legal is not None and legal.shape != (self.actions,):
-            raise UserError(f"action_mask has shape {legal.shape}; it must be ({self.actions},).")
+        legal = None if action_mask is None else self.choices.legal(action_mask)
+        if self.mask_field is not None:
+            own = self.choices.legal(self.mask_field.of(observation))
+            legal = own if legal is None else legal & own
         vector = _join(self.vector_fields, observation, _NO_VECTOR)
-        if not np.isfinite(vector).all():
-            raise UserError("An observation is NaN or infinite.")
         return Observation(vector, _join(self.image_fields, observation, _NO_PIXELS), legal)
-
-    def decode_action(self, number: int) -> Any:
-        """The agent's number for an action, as the environment takes it."""
-        return number + self.first_action
-
-    def encode_action(self, action: Any) -> int:
-        number = np.asarray(action).item() - self.first_action if np.size(action) == 1 else None
-        if number is None or number not in range(self.actions):
-            raise UserError(f"The action {action} is outside its space.")
-        return int(number)
-
-
-def as_reward(reward: Any) -> float:
-    if not math.isfinite(number := float(reward)):
-        raise UserError(f"The environment gave a reward of {number}.")
-    return number
 
 
 def _join(fields: list[Field], observation: Any, empty: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import enndqn
+from enndqn.callbacks import signals
 from enndqn.cli import main
 from enndqn.experiments.fit.run import fit as fit_command
 
@@ -59,18 +61,22 @@ def python(line, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
 
 
-def start(line, log="log.txt"):
+def start(line, log="log.txt", patience=None):
     """A real process that runs the command line, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         ["tests.driving", "tests.toy_envs", "enndqn.learning.fast.fused"]
     )
-    process = context.Process(target=_logged, args=(line, Path.cwd(), log))
+    process = context.Process(target=_logged, args=(line, Path.cwd(), log, patience))
     process.start()
     return process
 
 
-def _logged(line, folder, log):
+def _logged(line, folder, log, patience):
+    signals.PATIENCE = patience or signals.PATIENCE
+    multiprocessing.set_start_method(None, force=True)  # as in a new interpreter
+    for number in (signal.SIGHUP, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_DFL)
     os.chdir(folder)
     os.setpgid(0, 0)  # so that a test can signal the whole group, as a terminal does
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)

@@ -50,3 +50,18 @@ def test_each_copy_keeps_its_index_for_exactly_its_own_episode(monkeypatch):
         assert (before != now).flatten(1).any(1).tolist() == starting
         assert len(torch.unique(now, dim=0)) == 3
     assert len(episodes("run")) == 30
+
+
+def test_a_random_action_is_taken_only_where_the_episode_has_been_before():
+    actor = Actor(Epinet(1, 4), Settings(revisit_epsilon=0.4), actions=4, copies=2, seed=0)
+    q, still, moving = np.array([[[1.0, 0, 0, 0]]] * 2), [], []
+    for step in range(2000):
+        places = [Observation(np.float32([x]), np.zeros(0, "B"), None) for x in (0, step % 5)]
+        for chosen, action in zip(
+            (still, moving), actor.act(places, lambda *_: q, 100), strict=True
+        ):
+            chosen.append(action)
+        if step % 5 == 4:
+            actor.begin_episode(1)
+    assert np.mean(np.array(still) != 0) == pytest.approx(0.4 * 3 / 4, abs=0.03)
+    assert not any(moving)

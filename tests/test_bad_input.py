@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from enndqn.errors import UserError
+from enndqn.storage import checkpoints
 from tests.driving import QUICK, checkpoint, cli, fit, snapshot
 
 
@@ -41,8 +43,14 @@ def refusal(capsys):
         ("fit catch/0", "--name value"),
         ("fit --env.kwargs '{depth: 3}'", "does not take env.kwargs"),
         ("fit --env.wrappers [os.system]", "not a gymnasium.Wrapper"),
-        ("fit --env.id Pendulum-v1", "needs Discrete actions"),
-        ("fit --env.id minigrid:MiniGrid-Empty-5x5-v0", "ImgObsWrapper"),
+        ("fit --env.id Pendulum-v1", "gymnasium.wrappers.DiscretizeAction"),
+        ("fit --model.enn.index_dim 1e9", "index_dim must be from 1 to 1000"),
+        ("fit --model.enn.hidden [1000000,1000000]", "A layer of the network would take"),
+        ("fit --model.enn hypermodel --model.enn.hidden [1000000,1000000]", "A layer of the"),
+        ("fit --model.n_steps 1e9", "model.n_steps must be from 1 to 1000"),
+        ("fit --model.batch_size 1e6 --model.num_indices 1e5", "An update would take"),
+        ("fit --model.exploration ucb --model.exploration.bta 1", "Did you mean beta?"),
+        ("fit --model.optimizer.momentum 0.9", "needs a class in model.optimizer"),
         ("fit --config neural_bandit/mlp --env.id catch/0", "cross_entropy needs observations"),
         ("fit --model.freeze_torso true", "needs a model.torso"),
         ("fit --model.discount 1.5", "model.discount must be from 0 to 1"),
@@ -132,3 +140,19 @@ def test_a_bad_checkpoint_is_named_and_never_executed(refusal):
 def test_an_unwritable_folder_is_named(refusal):
     Path("file").touch()  # unlike permissions, this stops root too
     assert "Cannot write to file/run" in refusal("fit --trainer.default_root_dir file/run")
+
+
+def test_no_flipped_bit_in_a_checkpoints_directory_gives_wrong_weights():
+    saved = {"format_version": checkpoints.FORMAT, "enndqn": torch.arange(9.0)}
+    checkpoints.write(saved, path := Path("a.ckpt"))
+    whole, refused = path.read_bytes(), 0
+    entry = whole.rindex(b"PK\x01\x02", 0, whole.rindex(b"/data/0"))
+    for place in [*range(entry, entry + 60), *range(len(whole) - 98, len(whole))]:
+        for bit in range(8):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+            try:
+                assert checkpoints.read(path)["enndqn"].equal(saved["enndqn"]), (place - entry, bit)
+            except UserError as error:
+                assert "damaged" in str(error)
+                refused += 1
+    assert refused > 300

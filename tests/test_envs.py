@@ -54,7 +54,7 @@ def test_regret_equals_bsuites(experiment, mnist_dir):
     while tally.episodes < 4:
         action = int(rng.integers(ours.spaces.actions))
         logged.step(action)
-        if finished := ours.advance([action]).finished:
+        if finished := ours.advance(action).finished:
             tally.add(finished)
             totals.append(tally.total_regret)
             logged.reset()
@@ -66,7 +66,7 @@ def test_regret_equals_bsuites(experiment, mnist_dir):
 def test_every_bsuite_id_runs_the_same_from_the_same_seed(mnist_dir):
     def trajectory(id):
         env = Copy(Recipe(id, mnist_dir=mnist_dir).make(), seed=1)
-        first, steps = env.begin(), [env.advance([i % 2]) for i in range(3)]
+        first, steps = env.begin(), [env.advance(i % 2) for i in range(3)]
         return first.vector.tolist(), [
             (step.reward, step.current.vector.tolist()) for step in steps
         ]

@@ -1,13 +1,16 @@
 """Real signals to real processes, and faults in the environment and the disk."""
 
+import itertools
 import os
 import random
 import resource
 import shlex
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from enndqn.errors import UserError
@@ -24,6 +27,7 @@ from tests.driving import (
     summary,
     wait_until,
 )
+from tests.toy_envs import Walk
 
 CATCH = f"--env.id catch/0 {QUICK} --trainer.accelerator cpu --trainer.log_every_n_steps 20"
 
@@ -33,6 +37,8 @@ CATCH = f"--env.id catch/0 {QUICK} --trainer.accelerator cpu --trainer.log_every
     [
         (signal.SIGTERM, ""),
         (signal.SIGINT, ""),
+        (signal.SIGHUP, ""),
+        (signal.SIGUSR1, "--env.num_envs 2 --env.subprocesses true"),
         (signal.SIGINT, "--env.num_envs 2 --env.subprocesses true"),
     ],
 )
@@ -126,6 +132,93 @@ def test_a_full_disk_leaves_the_last_good_checkpoint():
 def faulty(fault):
     task = f"--env.id Toy/Walk-v0 --env.kwargs '{{fault: {fault}, at: 45}}'"
     return f"{task} {QUICK} --trainer.max_steps 60"
+
+
+def assert_gone(processes):
+    def alive():
+        with suppress(psutil.NoSuchProcess):
+            return any(each.is_running() and each.status() != "zombie" for each in processes)
+        return True
+
+    wait_until(lambda: not alive(), seconds=20)
+
+
+WORKERS = "--env.num_envs 3 --env.subprocesses true --trainer.accelerator cpu"
+
+
+@pytest.mark.parametrize("kills", [4, pytest.param(30, marks=pytest.mark.slow)])
+def test_kills_of_a_worker_or_the_parent_leave_no_orphan_and_resume_exactly(kills):
+    flags = f"--env.id tests.toy_envs:Toy/Walk-v0 {QUICK} {WORKERS} --checkpoint.every_n_steps 20"
+    line, rng = f"fit {flags} --trainer.default_root_dir run --ckpt_path last", random.Random(0)
+    for kill in range(kills):
+        goal, process = rows_written("run") + 12, start(line)
+        wait_until(lambda goal=goal: rows_written("run") > goal)
+        workers, copy = psutil.Process(process.pid).children(), rng.randrange(3)
+        workers.sort(key=lambda each: each.pid)
+        time.sleep(rng.uniform(0, 0.05))
+        (workers[copy] if kill % 2 else process).kill()
+        process.join(20)
+        assert process.exitcode == (1 if kill % 2 else -signal.SIGKILL)
+        assert_gone(workers)
+        if kill % 2:
+            log = Path("log.txt").read_text()
+            assert f"copy {copy} (counting from 0) died with exit code -9" in log
+            assert "Traceback" not in log
+    end = f"--env.max_episodes {rows_written('run') + 20}"
+    cli(f"{line} {end}")
+    fit("unbroken", f"{flags} {end}")
+    assert_same_run("unbroken", "run")
+
+
+def test_a_second_signal_quits_a_step_that_hangs_with_its_own_status_and_no_orphan():
+    Path("armed").touch()
+    line = f"fit {faulty('hang')} {WORKERS} --trainer.default_root_dir run"
+    process = start(line.replace("Toy/", "tests.toy_envs:Toy/"), patience=0.2)
+    wait_until(Path("hanging").exists)
+    workers = psutil.Process(process.pid).children()
+    for _ in range(2):
+        process.terminate()
+        time.sleep(0.5)
+    process.join(20)
+    assert process.exitcode == 143
+    assert_gone(workers)
+    Path("armed").unlink()
+    assert resume("run").trainer.global_step == 60
+
+
+def test_a_step_that_fails_in_one_copy_is_taken_back_in_the_others(monkeypatch):
+    flags = (
+        f"--env.id Toy/Walk-v0 {QUICK} --env.num_envs 3 --model.epsilon 0.5 --trainer.max_steps 40"
+    )
+    fit("unbroken", flags)
+    calls, step = itertools.count(1), Walk.step
+    with monkeypatch.context() as patch:
+        patch.setattr(Walk, "step", lambda *a: 1 / 0 if next(calls) == 62 else step(*a))
+        with pytest.raises(UserError, match="ZeroDivisionError"):
+            fit("run", flags)
+    resume("run")
+    assert_same_run("unbroken", "run")
+
+
+def test_a_failure_in_an_evaluation_leaves_the_run_saved(monkeypatch):
+    monkeypatch.setattr("enndqn.callbacks.evaluator.play", lambda *_: 1 / 0)
+    with pytest.raises(UserError, match=r"(?s)evaluation at update 7.*ZeroDivision.*Resume with"):
+        fit("run", f"{CATCH} --evaluation.every_n_steps 7")
+    assert checkpoint("run")["global_step"] == 7
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_names_the_table_that_it_could_not_write(monkeypatch):
+    opened = Path.open
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda path, mode="r", *a, **k: opened(
+            Path("/dev/full") if mode == "a" else path, mode, *a, **k
+        ),
+    )
+    with pytest.raises(OSError, match=r"No space left.*run/episodes.csv"):
+        fit("run", f"{CATCH} --trainer.max_steps 5")
 
 
 @pytest.mark.parametrize("subprocesses", [False, True])

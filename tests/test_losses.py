@@ -7,7 +7,7 @@ from torch import tensor
 from enndqn import losses
 from enndqn.losses import CrossEntropy, TemporalDifference
 from enndqn.metrics import JointKL, MarginalKL, Regret
-from enndqn.replay.batch import Batch, Labelled, merge_repeats
+from enndqn.replay.batch import Batch, Labelled, Trail, merge_repeats
 
 # Two indices, two transitions, two actions. The second transition terminates.
 Q = tensor([[[1.0, 2.0], [3.0, 4.0]], [[0.0, 1.0], [5.0, 0.0]]])
@@ -44,6 +44,51 @@ def test_huber_is_linear_past_an_error_of_one():
 def test_the_target_ignores_illegal_actions(double_q):
     batch = BATCH._replace(next_legal=tensor([[True, False], [True, True]]))
     assert td(batch, double_q=double_q) == (0 + 0.5**2 + 2**2 + 2.5**2) / 4
+
+
+def targets(next_q, action, ceiling=None, q=None, legal=None, **settings):
+    """Of one index and one transition, with rewards of 1, 2 and 4, and γ = 1/2."""
+    loss, steps = TemporalDifference(), len(next_q)
+    loss.settings = losses.LossSettings(cut_gap=0.1, **settings)
+    x, later = torch.zeros(1, 1), torch.ones(steps, 1)
+    rewards = tensor([[1.0], [2.0], [4.0]])[:steps]
+    trail = Trail(tensor(action)[:, None], rewards, later / 2, later, None)
+    batch = Batch(x, trail.action[0], None, tensor([0.5]), None, None, legal, None, ceiling)
+
+    def target(inputs, z):
+        return tensor([[q] if inputs is x else next_q])
+
+    return loss.targets(None, target, batch.with_trail(trail), None).item()
+
+
+@pytest.mark.parametrize(
+    ("next_q", "action", "expected"),
+    [
+        # Each gap is under 0.1 × (1 + 9), so it follows to the end, and takes the last action's 8.5.
+        ([[9, 8.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 + 4 / 4 + 8.5 / 8),
+        ([[9, 8.5], [9, 8.5], [9, 7.5]], [0, 1, 1, 1], 1 + 2 / 2 + 4 / 4 + 9 / 8),
+        ([[9, 8.5], [9, 7.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 + 9 / 4),
+        ([[9, 7.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 + 9 / 2),
+        (
+            [[9, 8.5], [0.05, 0.05], [9, 8.5]],
+            [0, 1, -1, -1],
+            1 + 2 / 2 + 0.05 / 4,
+        ),  # the record ends
+        ([[-0.5, -0.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 - 0.5 / 2),  # among costs
+    ],
+)
+def test_a_return_follows_the_stored_actions_while_their_gaps_are_small(next_q, action, expected):
+    assert targets(next_q, action) == pytest.approx(expected)
+
+
+def test_the_ceiling_caps_the_next_states_value():
+    assert targets([[9.0, 0.0]], [0, 1], ceiling=tensor(0.0)) == 1
+
+
+@pytest.mark.parametrize(("legal", "gap"), [(None, 6), (tensor([[True, True, False]]), 2)])
+def test_advantage_learning_takes_off_a_share_of_the_gap_to_the_best_legal_action(legal, gap):
+    goal = targets([[8.0, 0, 0]], [0, 1], q=[1.0, 3, 7], legal=legal, advantage=0.25)
+    assert goal == 1 + 8 / 2 - gap / 4
 
 
 def test_no_gradient_enters_the_target():

@@ -1,6 +1,7 @@
 """The recommended agent, and each of its ingredients on a case worked by hand."""
 
 import math
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -9,11 +10,15 @@ import pytest
 import torch
 
 import enndqn
+from enndqn.agent.health import Health
+from enndqn.agent.rollouts import play
+from enndqn.envs import spaces
 from enndqn.experiments.fit.arguments import Arguments
 from enndqn.learning.scaling import ObservationScale, RewardScale
 from enndqn.networks import Epinet
 from enndqn.networks.sparse import Sparse
-from tests.driving import PLAIN, QUICK, episodes, fit, summary
+from enndqn.runtime.console import quieten
+from tests.driving import PLAIN, QUICK, ROOT, episodes, fit, summary, train
 
 
 def test_it_is_the_agent_unless_a_network_is_named():
@@ -115,7 +120,7 @@ def test_tiny_and_huge_units_of_observations_give_the_same_run():
 def test_a_users_torso_gets_observations_as_they_are():
     torso = f"--model.torso torch.nn.Identity {PLAIN}"
     task = f"--env.id CartPole-v1 --env.wrappers [{__name__}.Magnified] --trainer.max_steps 1"
-    assert not fit("run", f"{task} {QUICK} {torso}").agent.scale.active
+    assert not fit("run", f"{task} {QUICK} {torso}").agent.scale.standardises
 
 
 def test_indices_on_the_sphere_come_in_opposite_pairs():
@@ -155,3 +160,111 @@ def test_the_policy_has_the_averaged_weights_and_training_does_not():
 def test_it_solves_deep_sea(id):
     fit("run", f"--env.id {id} --env.max_episodes 600 --env.stop_when_solved true")
     assert summary("run")["solved_episode"] < 600
+
+
+@pytest.mark.parametrize(
+    ("rewards", "unit", "limit"),
+    [
+        ([1, 0, 1e4, 1], 1, 2),
+        ([1e4, 1], 1, 2),
+        ([1, 1e4, -1e4], 1e4, None),  # What has been seen twice is no outlier.
+        ([0, -0.001, 0.1], 0.1, None),  # a first goal
+        ([1, 1.5], 1, None),
+    ],
+)
+def test_a_lone_huge_reward_is_clipped_and_leaves_the_unit_alone(rewards, unit, limit):
+    scale = RewardScale(bear_outliers=True)
+    for reward in rewards:
+        scale.observe(reward)
+    assert (scale.unit, scale.limit) == (unit, limit)
+
+
+def test_a_huge_input_is_squeezed_and_plays_no_part_in_the_fit():
+    scale = ObservationScale(1, bear_outliers=True)
+    scale.fit(torch.tensor([[1.0], [-2.0], [0.5], [1e6]]))
+    x = torch.tensor([[5.0], [-12.0], [1e6]])  # The limit is 3 × 2.
+    for scaled in (scale(x), scale.of_batch(x), scale(Sparse(None, x)).values):
+        assert scaled.flatten().tolist() == pytest.approx([5, -9, 12], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "outlier",
+    [
+        "at: 55, observation: 1e6",
+        "at: 205, observation: 1e6",
+        "at: 55, observation: 1e9, unit: 100",
+        "at: 55, reward: 1e4",
+        "at: 205, reward: -1e4",
+    ],
+)
+def test_one_outlier_does_not_ruin_a_run(outlier):
+    fit("run", f"--env.id Toy/Chain-v0 --env.kwargs '{{{outlier}}}' --env.max_episodes 150")
+    assert episodes("run")["return"][-20:].mean() > 9  # Random play gets 5.
+
+
+def test_rewards_too_small_for_float32_are_named_and_break_nothing(capsys):
+    quieten()
+    task = "--env.id bsuite/bandit_scale-v0 --env.kwargs '{reward_scale: 1e-40}'"
+    fit("run", f"{task} {QUICK} --trainer.max_steps 1000")
+    assert "are 0 in float32" in capsys.readouterr().err
+
+
+def test_it_finds_its_way_along_the_cliff():
+    policy = fit("run", "--env.id CliffWalking-v1 --trainer.max_steps 8000").agent.policy()
+    assert play(policy, policy.make_env(), 1, 0, False, 100)[0] >= -17
+
+
+def test_values_beyond_what_the_rewards_allow_are_named_during_the_run(capsys):
+    quieten()
+    task = "--env.id CliffWalking-v1 --trainer.max_steps 3000"
+    fit("sound", task)
+    assert "allow only" not in capsys.readouterr().err
+    fit("circling", f"{task} --config bsuite/epinet --model.enn.prior_scale 3")
+    assert capsys.readouterr().err.count("but the rewards so far allow only -100 to 0") == 1
+
+
+def test_an_exploding_loss_and_an_endless_episode_are_each_named_once(capsys):
+    quieten()
+    health = Health(copies=1)
+    for step, loss in [(5000, 2), (9999, 1999)]:
+        health.add_loss(1000 * loss)
+        health.check_loss(step)
+        health.check_episodes(step)
+    assert capsys.readouterr().err == ""
+    for step in (10_000, 11_000):
+        health.add_loss(1000 * 2001)
+        health.check_loss(step)
+        health.check_episodes(step)
+    first, second = capsys.readouterr().err.splitlines()
+    assert "grown from 2 to 2e+03. Lower model.learning_rate" in first
+    assert "No episode has ended in 10,000 steps" in second
+
+
+def test_a_policys_values_are_the_true_ones_despite_advantage_learning():
+    agent = fit("run", "--env.id Toy/Cue-v0 --trainer.max_steps 800 --model.epsilon 0.5").agent
+    learned = agent.enn(torch.eye(3)[:1], agent.policy().indices).mean(0)[0]
+    assert learned.tolist() == pytest.approx([1, -1, -1], abs=0.15)
+    assert agent.policy().q_values(np.eye(3)[:1]).mean(0) == pytest.approx([1, 0, 0], abs=0.1)
+
+
+def test_minigrid_needs_only_its_id_and_its_view_is_read_as_codes(capsys):
+    quieten()
+    spaces._say_once.cache_clear()
+    agent = fit("run", "--env.id MiniGrid-Empty-5x5-v0 --trainer.max_steps 4000").agent
+    assert capsys.readouterr().err.count("The text at mission is left out") == 1
+    assert (agent.learner.path.name, agent.spaces.size) == ("fused kernel", 4 + 7 * 7 * 3)
+    policy = agent.policy()
+    assert play(policy, policy.make_env(), 1, 0, False, 100)[0] > 0.9
+
+
+def test_a_run_of_the_first_edition_keeps_it_when_the_same_command_resumes_it():
+    line = "--env.id Toy/Cue-v0 --env.kwargs '{kind: pixels}' --config"
+    shutil.copytree(ROOT / "tests/fixtures/format_1_recommended", "run")
+    resumed = fit("run", f"{line} recommended --ckpt_path last --trainer.max_steps 45").agent
+    assert (resumed.settings.advantage, resumed.spaces.images) == (0, [(3, 6, 6)])
+    assert summary("run")["agent"].startswith("recommended_1 ")
+    tiny = {"hidden": [4, 4], "epinet_hidden": [4], "compile": False, "random_steps": 10}
+    module = enndqn.ENNDQN.recommended(**tiny)
+    collector = enndqn.Collector("Toy/Cue-v0", {"kind": "pixels"})
+    train(module, collector, ckpt_path="run/checkpoints/last.ckpt", max_steps=46)
+    assert (module.agent.settings.n_steps, module.agent.learner.updates) == (1, 46)

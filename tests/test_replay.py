@@ -14,9 +14,9 @@ from enndqn.storage.checkpoints import pack, unpack
 NO_PIXELS = np.zeros(0, np.uint8)
 
 
-def make(width=1, pixels=0, copies=1, **settings):
+def make(width=1, pixels=0, copies=1, trails=False, **settings):
     settings = Settings(**{"batch_size": 600, "discount": 0.5} | settings)
-    return Replay(settings, width, pixels, copies, torch.device("cpu"), seed=0)
+    return Replay(settings, width, pixels, copies, torch.device("cpu"), 0, trails)
 
 
 def seen(*vector):
@@ -87,6 +87,22 @@ def test_n_step_returns_stop_at_the_episodes_end(end, expected):
     play(replay, [1, 2, 4, 8], end)
     replay.add(0, seen(50), 0, 100, None)
     assert contents(replay) == {*expected, (50, 100, 0, None)}
+
+
+@pytest.mark.parametrize(
+    ("end", "last"), [("terminated", (0, -1, -1, 2, 2)), ("truncated", (0, -1, -1, 3, 3))]
+)
+def test_a_trail_lists_the_steps_and_marks_those_past_the_episodes_end(end, last):
+    replay = make(n_steps=2, trails=True)
+    play(replay, [1, 2, 4], end)
+    batch = replay.sample()
+    rows = torch.cat([batch.x.T, batch.trail.action, batch.trail.next_x.view(2, -1)]).T
+    assert {x: tuple(rest) for x, *rest in rows.tolist()} == {
+        0: (0, 0, 0, 1, 2),
+        1: (0, 0, -1, 2, last[-1]),
+        2: last,
+    }
+    assert batch.trail.reward[:, batch.x[:, 0] == 1][:, 0].tolist() == [2, 4]
 
 
 def test_each_reward_is_clipped_before_it_is_summed():

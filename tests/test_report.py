@@ -157,3 +157,18 @@ def test_the_bootstrap_brackets_a_known_correlation():
     assert low < r < high
     assert r == pytest.approx(0.6, abs=0.07)
     assert high - low == pytest.approx(2 * 1.645 * (1 - 0.6**2) / 400**0.5, rel=0.2)
+
+
+@pytest.mark.parametrize("content", ["", "episode,total_regret\n"])
+def test_an_empty_table_costs_only_its_own_run(content):
+    write_bsuite("mlp", "bandit/0", 10_000, "total_regret", 0.1)
+    (write_run("epinet", "bandit/0", episodes=10) / "bsuite.csv").write_text(content)
+    cli("report runs")
+    assert "1 could not be read" in Path("runs/report/index.html").read_text()
+    assert list(pd.read_csv("runs/report/runs.csv").agent) == ["mlp"]
+
+
+def test_a_name_that_starts_like_a_number_is_no_formula_either():
+    write_run("-2+3+cmd|x", "Mine-v0")
+    cli("report runs")
+    assert list(pd.read_csv("runs/report/runs.csv").agent) == ["'-2+3+cmd|x"]

@@ -1,10 +1,12 @@
 import shutil
 from pathlib import Path
 
+import gymnasium
 import pytest
 import torch
 
 import enndqn
+from enndqn.envs.copies import Copy
 from enndqn.envs.recipe import EXPERIMENTS
 from enndqn.errors import UserError
 from enndqn.runtime.console import quieten
@@ -24,6 +26,7 @@ from tests.driving import (
     snapshot,
     summary,
 )
+from tests.toy_networks import Linear
 
 CATCH = f"--env.id catch/0 {QUICK}"
 
@@ -228,8 +231,52 @@ def test_a_run_of_format_1_opens_and_continues():
 
 @pytest.mark.slow
 def test_the_run_that_compiles_the_kernel_equals_those_that_load_it(monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(Path("numba").absolute()))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("numba").absolute()))
     task = "-m enndqn fit --config bsuite/epinet --trainer.max_steps 50 --trainer.accelerator cpu"
     first, second = (python(f"{task} --trainer.default_root_dir {n}") for n in ("first", "second"))
     assert ("Compiling" in first.stderr, "Compiling" in second.stderr) == (True, False)
     assert_same_run("first", "second")
+
+
+def test_a_users_network_that_has_gained_an_argument_still_resumes(monkeypatch):
+    flags = f"{CATCH} --model.enn tests.toy_networks.Linear {PLAIN} --trainer.max_steps"
+    fit("unbroken", f"{flags} 9")
+    fit("run", f"{flags} 4")
+    before = Linear.__init__
+
+    def gained(self, inputs, outputs, generator, index_dim: int = 2, added: float = 1.0):
+        before(self, inputs, outputs, generator, index_dim)
+
+    monkeypatch.setattr(Linear, "__init__", gained)
+    resume("run", "--trainer.max_steps 9")
+    assert episodes("run").equals(episodes("unbroken"))
+    torch.testing.assert_close(*(checkpoint(n)["state_dict"] for n in ("run", "unbroken")))
+
+
+def test_clipping_rewards_on_resume_brings_their_unit_down_too():
+    task = "--env.id Toy/Chain-v0 --env.kwargs '{at: 5, reward: 1e3}' --model.bear_outliers false"
+    assert fit("run", f"{task} {QUICK} --trainer.max_steps 3").agent.unit == 1000
+    assert resume("run", "--model.clip_rewards true --trainer.max_steps 4").agent.unit == 1
+
+
+def test_a_run_of_format_1_keeps_its_32_bit_seeds():
+    copy = Copy(gymnasium.make("CartPole-v1"), seed=2**31 + 5)
+    copy.begin()
+    state = copy.state_dict()
+    assert copy.env.unwrapped.np_random_seed == 5
+    del state["seed_bits"], state["wrappers"]
+    state["observation"]["vector"] = gymnasium.make("CartPole-v1").reset(seed=2**31 + 5)[0]
+    assert copy.restore(state)[1]
+
+
+def test_a_run_of_format_2_opens_and_continues():
+    shutil.copytree(ROOT / "tests/fixtures/format_2", "run")
+    saved, rows = checkpoint("run"), episodes("run")
+    assert saved["format_version"] == 2
+    for name in ("checkpoints/last.ckpt", "checkpoints/best.ckpt", "agent.pt"):
+        assert enndqn.load(f"run/{name}").q_values([0, 1]).shape == (100, 2)
+    module = resume("run").module
+    torch.testing.assert_close(module.state_dict(), saved["state_dict"], rtol=0, atol=0)
+    resume("run", "--trainer.max_steps 80")
+    assert episodes("run")[: len(rows)].equals(rows)
+    cli("report run")

@@ -32,7 +32,7 @@ def test_names_stand_for_their_ids():
 def test_shipped_sweeps_plan_their_runs(name):
     counts = {"testbed": 648, "neural_bandit": 90, "neural_bandit_costly": 15, "deep_sea": 21}
     counts |= {"bsuite": 6 * 468, "bsuite_slice": 60, "bsuite_six": 30, "scales": 10}
-    counts |= {"neural_bandit_l2": 96}
+    counts |= {"neural_bandit_l2": 96, "ordinary": 54}
     config = configs.read(name)
     assert config.pop("command") == "sweep"
     assert len({job.folder for job in Sweep(**config).jobs(Path("out"))}) == counts[name[7:]]

@@ -9,13 +9,13 @@ import torch
 
 from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
-from enndqn.learning.fast import compiler, graph
+from enndqn.learning.fast import compiler, graph, jit
 from enndqn.learning.flops import count_flops
 from enndqn.learning.learner import Hooks, Learner
 from enndqn.losses import CrossEntropy, TemporalDifference
 from enndqn.networks import MLP, Dropout, Ensemble, EnsemblePlus, Epinet, Hypermodel
 from enndqn.networks.sparse import Sparse
-from enndqn.replay.batch import Batch, merge_repeats
+from enndqn.replay.batch import Batch, Trail, merge_repeats
 from tests.toy_networks import Branching, Linear
 
 INPUTS, SIZE = 19, 37  # neither is a multiple of a vector's width
@@ -38,12 +38,35 @@ def learner(factory, loss=TemporalDifference, actions=3, hooks=None, device="cpu
     return own
 
 
-def batch(seed, sparse=False, masked=False, actions=3, device="cpu"):
+def batch(seed, steps=1, **options):
+    first, *rest = parts = [one_step(10 * seed + step, **options) for step in range(steps + 1)]
+    if steps == 1:
+        return first
+
+    def joined(each):
+        if each[0] is None:
+            return None
+        return (
+            torch.cat(each)
+            if torch.is_tensor(each[0])
+            else Sparse(*map(joined, zip(*each, strict=True)))
+        )
+
+    _, _, reward, discount, next_x, next_legal, *_ = zip(*parts[:-1], strict=True)
+    action = torch.stack([first.action, *(each.action - each.reward.long() for each in rest)])
+    trail = Trail(
+        action, torch.stack(reward), torch.stack(discount), joined(next_x), joined(next_legal)
+    )
+    ceiling = torch.tensor(1.5, device=action.device)
+    return first.with_trail(trail)._replace(legal=rest[-1].next_legal, ceiling=ceiling)
+
+
+def one_step(seed, sparse=False, masked=False, actions=3, device="cpu"):
     torch.manual_seed(seed)
 
     def x():
         values = torch.randn(SIZE, 2 if sparse else INPUTS)
-        values[::3] = torch.eye(values.shape[1])[1]  # the shortcut reads only one-hot rows
+        values[::3] = torch.eye(values.shape[1])[0]  # the shortcut reads only one-hot rows
         if sparse:
             return Sparse(torch.randint(INPUTS, (SIZE, 2)).to(device), values.to(device))
         return values.to(device)
@@ -89,6 +112,25 @@ def traced_only(monkeypatch):
 def test_the_kernel_agrees_with_autograd(factory, sparse, options, actions):
     make = partial(learner, factory, actions=actions, double_q=options, huber=options)
     assert_paths_agree(make, KERNEL, 0.01 * options, sparse=sparse, masked=options, actions=actions)
+
+
+LOOPS = {"cut_gap": 0.3, "advantage": 0.5}
+
+
+@pytest.mark.parametrize("factory", [MLP, partial(SHORTCUT, hidden=(40, 33))])
+@pytest.mark.parametrize(("sparse", "options"), [(False, False), (True, True), (False, True)])
+def test_the_kernel_agrees_on_cut_returns_advantages_and_the_ceiling(factory, sparse, options):
+    make = partial(learner, factory, double_q=options, **LOOPS)
+    assert_paths_agree(make, KERNEL, steps=3, sparse=sparse, masked=options)
+
+
+def test_and_so_does_the_traced_graph(traced_only):
+    assert_paths_agree(partial(learner, DEEP_EPINET, **LOOPS), GRAPH, steps=3, masked=True)
+
+
+@pytest.mark.slow
+def test_and_the_compiled_one():
+    assert_paths_agree(partial(learner, Hypermodel, **LOOPS), GRAPH, steps=3, masked=True)
 
 
 @pytest.mark.parametrize("compile", [False, True])
@@ -291,3 +333,33 @@ def test_a_change_to_any_source_file_makes_a_new_graph(monkeypatch, tmp_path):
         compiler.compile_for_cpu(lambda x: [x + 1], [torch.zeros(1)], "the same network")
         counts.append(len(built))
     assert counts == [1, 1, 2]
+
+
+def test_a_damaged_library_is_built_again_rather_than_opened(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(compiler, "_build", lambda *a: a[2].write_bytes(b"a whole library"))
+    monkeypatch.setattr(compiler, "_open", lambda library: library)
+    get = partial(compiler.compile_for_cpu, lambda x: [x + 1], [torch.zeros(1)], "a network")
+    get().write_bytes(b"a whole")
+    assert get().read_bytes() == b"a whole library"
+
+
+def test_a_damaged_numba_cache_is_done_without(monkeypatch, tmp_path):
+    monkeypatch.setattr(jit, "FOLDER", tmp_path / "numba")
+
+    def doubled(x):
+        return 2 * x
+
+    assert jit.entry(doubled).call(2) == 4
+    (data,) = tmp_path.rglob("*.nbc")
+    data.write_bytes(data.read_bytes()[:100])
+    assert jit.entry(doubled).call(3) == 6
+    assert not data.exists()
+
+
+def test_a_cache_that_cannot_be_written_gives_way_to_a_temporary_folder(monkeypatch, tmp_path):
+    (tmp_path / "home").touch()  # unlike permissions, this stops root too
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(compiler, "_build", lambda *a: a[2].write_bytes(b"built"))
+    monkeypatch.setattr(compiler, "_open", lambda library: library.read_bytes())
+    assert compiler.compile_for_cpu(lambda x: [x + 1], [torch.zeros(1)], "a network") == b"built"

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import gymnasium
@@ -119,6 +120,9 @@ class Walk(gymnasium.Env):
                 raise ZeroDivisionError("the simulator broke")
             if self.fault == "sigterm":
                 os.kill(os.getpid(), signal.SIGTERM)
+            if self.fault == "hang":
+                Path("hanging").touch()
+                time.sleep(300)
             if self.fault == "die":
                 os.kill(os.getpid(), signal.SIGKILL)
             if self.fault == "observation":
@@ -127,6 +131,66 @@ class Walk(gymnasium.Env):
         return observation, reward, self.time == self.length, False, {}
 
 
+class Chain(gymnasium.Env):
+    """Ten steps, at each of which a cue shows the action that pays. One step is an outlier."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, at=0, observation=None, reward=None, unit=1.0):
+        self.at, self.outlier, self.unit, self.steps = at, (observation, reward), unit, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.cue = self.np_random.integers(2)
+        return self.unit * np.float32([self.cue + self.np_random.random() / 2, self.time / 10])
+
+    def step(self, action):
+        self.time, self.steps = self.time + 1, self.steps + 1
+        reward, observation = float(action == self.cue), self.observe()
+        if self.steps == self.at:
+            observation[0], reward = self.outlier[0] or observation[0], self.outlier[1] or reward
+        return observation, reward, self.time == 10, False, {}
+
+
+class Scripted(gymnasium.Env):
+    """One step, with a cue of 0 or 1. The keywords replace its attributes, its methods too."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, **own):
+        for name, value in own.items():
+            is_method = callable(value)
+            setattr(self, name, value.__get__(self) if is_method else value)
+
+    def reset(self, *, seed=None, options=None):
+        np.int32(seed)  # as a simulator in C would
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.show(), self.info()
+
+    def show(self):
+        return np.float32([self.cue])
+
+    def info(self):
+        return {}
+
+    def pay(self, action):
+        return float(np.ravel(action)[0] == self.cue)
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.show(), self.pay(action), True, False, self.info()
+
+
+gymnasium.register("Toy/Chain-v0", Chain)
+gymnasium.register("Toy/Scripted-v0", Scripted, max_episode_steps=5)
+gymnasium.register("Toy/Dice-v0", Scripted, kwargs={"pay": lambda *_: np.random.random()})
 gymnasium.register("Toy/Cue-v0", Cue)
 gymnasium.register("Toy/Doors-v0", Doors)
 gymnasium.register("Toy/Drip-v0", Drip, max_episode_steps=2)

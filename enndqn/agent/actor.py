@@ -1,5 +1,6 @@
 """Lines 4 and 8 of Algorithm 1: indices for each episode, and the best actions under them."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +17,17 @@ from enndqn.networks import ENN
 from enndqn.settings.groups import Group, setting
 from enndqn.storage.checkpoints import pack, unpack
 
+LONGEST_LOOP = 10_000  # observations that an episode remembers
+
 
 @dataclass(frozen=True)
 class ActorSettings(Group):
     exploration: Any = setting("thompson", "thompson, ucb, ids, or an Exploration of your own.")
     acting_indices: int = setting(1, "Indices in an episode, unless the rule needs more.", 1, 1000)
     redraw_chance: float = setting(0.0, "Chance at each step that they are drawn anew.", 0, 1)
+    revisit_epsilon: float = setting(
+        0.0, "Chance of a random action at an observation that the episode has had before.", 0, 1
+    )
     random_steps: int = setting(100, "Steps at the start that take random actions.")
     epsilon: float = setting(0.0, "Chance of a random action.", 0, 1)
     epsilon_decay_steps: int = setting(0, "Steps over which that chance falls from 1 to epsilon.")
@@ -47,6 +53,11 @@ class Actor:
         self.generator = torch.Generator().manual_seed(seed)
         self.rng = np.random.default_rng(seed)
         self.indices = torch.stack([self._sample_index(self.generator) for _ in range(copies)])
+        self._visited: list[set[int]] = [set() for _ in range(copies)]  # observations' hashes
+
+    def begin_episode(self, copy: int) -> None:
+        self.draw_indices(copy)
+        self._visited[copy].clear()
 
     def draw_indices(self, copy: int) -> None:
         self.indices[copy] = self._sample_index(self.generator)
@@ -67,7 +78,24 @@ class Actor:
         q: Any = values(observations, self.indices)  # [copies, indices, actions]
         if epsilon:
             q = [None if self.rng.random() < epsilon else own for own in q]
+        if chance := self.settings.revisit_epsilon:
+            again = map(self._revisits, self._visited, observations)
+            q = [
+                None if a and self.rng.random() < chance else own
+                for a, own in zip(again, q, strict=True)
+            ]
         return [self._choose(own, each.legal) for own, each in zip(q, observations, strict=True)]
+
+    @staticmethod
+    def _revisits(visited: set[int], observation: Observation) -> bool:
+        """A greedy agent that is back where it was would only go round again."""
+        key = zlib.crc32(observation.pixels, zlib.crc32(observation.vector))
+        if key in visited:
+            return True
+        if len(visited) >= LONGEST_LOOP:
+            visited.clear()
+        visited.add(key)
+        return False
 
     def _choose(self, q: np.ndarray | None, legal: np.ndarray | None) -> int:
         """With no values, every legal action is a tie."""
@@ -92,6 +120,7 @@ class Actor:
             "indices": self.indices.clone(),
             "generator": self.generator.get_state(),
             "rng": self.rng.bit_generator.state,
+            "visited": [sorted(each) for each in self._visited],
             "exploration": pack(self.exploration.state_dict()),
         }
 
@@ -101,6 +130,7 @@ class Actor:
                 f"env.num_envs cannot change on resume. It was {len(state['indices'])}."
             )
         self.indices.copy_(state["indices"])
+        self._visited = [set(each) for each in state["visited"]]
         self.generator.set_state(state["generator"])
         self.rng.bit_generator.state = state["rng"]
         self.exploration.load_state_dict(unpack(state["exploration"]))

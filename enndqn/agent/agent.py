@@ -11,7 +11,8 @@ import torch
 from enndqn.agent import state
 from enndqn.agent.algorithm import Algorithm
 from enndqn.agent.settings import Settings
-from enndqn.envs.spaces import Observation, Spaces, as_reward
+from enndqn.envs.contract import as_flag, as_reward
+from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
 from enndqn.runtime.cpu import CpuMode
 from enndqn.storage import checkpoints
@@ -60,7 +61,7 @@ class Agent(Algorithm):
         if self._asked.is_dead_end:
             raise UserError("The action_mask allows no action.")
         with self.cpu_mode:
-            return self.spaces.decode_action(self.choose([self._asked])[0])
+            return self.spaces.choices.decode(self.choose([self._asked])[0])
 
     def observe(
         self,
@@ -74,7 +75,8 @@ class Agent(Algorithm):
     ) -> None:
         """Record a step. The action need not be the one that `act` chose."""
         spaces, seen = self.spaces, self.spaces.encode(observation)
-        number, reward = spaces.encode_action(action), as_reward(reward)
+        number, reward = spaces.choices.encode(action), as_reward(reward)
+        terminated, truncated = as_flag("terminated", terminated), as_flag("truncated", truncated)
         reached = None if terminated else spaces.encode(next_observation, next_action_mask)
         if reached is not None and reached.is_dead_end:
             if not truncated:
@@ -104,7 +106,7 @@ class Agent(Algorithm):
     def state_dict(self) -> dict[str, Any]:
         """Everything, as tensors and plain containers. As in torch, the tensors are not copies."""
         loop = [each and tuple(each) for each in (self._asked, self._reached)]
-        own = checkpoints.pack({"loop": loop, "environment": self.environment})
+        own = checkpoints.pack({"loop": loop, "environment": self.environment()})
         return state.state_of(self) | own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -112,7 +114,6 @@ class Agent(Algorithm):
         state.restore(self, saved)
         loop = checkpoints.unpack(saved["loop"])
         self._asked, self._reached = (each and Observation(*each) for each in loop)
-        self.environment = self.environment or checkpoints.unpack(saved["environment"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `Agent.load`, whose policy `enndqn.load` reads."""
@@ -132,12 +133,14 @@ class Agent(Algorithm):
         state.require_whole(checkpoint)
         saved = checkpoint["enndqn"]
         actor = saved["ranks"][0]["actor"]
-        actor["indices"] = actor["indices"][:1]  # A loop has one copy of the environment.
+        for each in ("indices", "visited"):  # A loop has one copy of the environment.
+            actor[each] = actor[each][:1]
         agent = cls.of(
             Spaces.from_data(saved["description"]["spaces"]),
             Settings.of(saved.get("likely_settings", {}) | saved["settings"], settings),
             device,
             temperature=saved["temperature"],
+            environment=checkpoints.unpack(checkpoint["environment"] or {}).copy,
         )
         agent.load_state_dict(checkpoint)
         return agent

@@ -2,7 +2,7 @@
 
 import copy as copying
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,6 +23,7 @@ from enndqn.networks.priors import calibrate_priors, priors_of
 from enndqn.policy import Policy
 from enndqn.replay.batch import Batch
 from enndqn.replay.ring import Replay
+from enndqn.runtime.limits import require_memory
 from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.runtime.seeds import derive
 
@@ -33,6 +34,7 @@ class Algorithm:
     Args:
         temperature: The environment's, if it has one. A loss may scale the prior and λ by it.
         first: An observation, so that a replay too large for memory is refused at once.
+        environment: Says how to make the environment as it is now, where that is known.
     """
 
     def __init__(
@@ -44,11 +46,11 @@ class Algorithm:
         ranks: Ranks = ALONE,
         temperature: float | None = None,
         first: Observation | None = None,
-        environment: dict[str, Any] | None = None,
+        environment: Callable[[], dict[str, Any]] = dict,
     ) -> None:
         self.spaces, self.settings, self.device, self.ranks = spaces, settings, device, ranks
         self.steps = 0  # transitions that each rank has collected
-        self.environment = environment  # how to make it, where that is known
+        self.environment = environment
         self.edition = "recommended"  # the config that this name meant when the run began
         self.loss: Loss = LOSSES.make(settings.loss)
         self.loss.settings = settings
@@ -76,11 +78,25 @@ class Algorithm:
             ranks.copy_first(tensor)
         for prior in priors_of(self.enn):
             prior.temper(self.temperature)
+        self._require_room_for_an_update(inputs)
         identity = blueprint.identity(self.description)
         self.learner = Learner(  # 1
             self.enn, inputs, self.loss, settings, seed("update"), identity, ranks
         )
         self.actor = Actor(self.enn, settings, spaces.actions, copies, seed("actor"))  # 4
+
+    def _require_room_for_an_update(self, inputs: int) -> None:
+        settings = self.settings
+        widest = max(each.shape[-1] for each in self.enn.parameters() if each.ndim)
+        rows = settings.batch_size * (self.replay.trail_steps + 2)
+        read = 0 if self.replay.observations.sparse else inputs
+        if self.device.type == "cpu":
+            size = (
+                4
+                * rows
+                * (settings.num_indices * max(min(widest, 256), self.spaces.actions) + read)
+            )
+            require_memory(size, "An update", "Lower model.batch_size or model.num_indices.")
 
     def choose(self, observations: Sequence[Observation]) -> list[int]:
         """Line 8, for each copy."""
@@ -102,7 +118,7 @@ class Algorithm:
 
     def end_episode(self, copy: int) -> None:
         self.replay.end_episode(copy)
-        self.actor.draw_indices(copy)  # 4
+        self.actor.begin_episode(copy)  # 4
         self.health.begin_episode(copy, self.steps)
 
     def count_steps(self, steps: int) -> None:
@@ -160,6 +176,7 @@ class Algorithm:
     def _check_health(self) -> None:
         update, rewards, discount = self.learner.updates, self.reward_scale, self.settings.discount
         self.health.check_loss(update)
+        self.health.check_rewards(rewards.largest)
         self.health.check_episodes(self.steps)
         if self.loss.meaning() == "td" and discount < 1:
             q = self.enn(*self._probe(observations=32, indices=16)).mean(0)
@@ -183,7 +200,7 @@ class Algorithm:
         enn, scale = copying.deepcopy((self.enn, self.scale))
         enn.load_state_dict(self.learner.policy_weights(), strict=False)
         policy = Policy(enn.cpu(), scale.cpu(), self.unit, self.description, self.loss)
-        policy.environment, policy.widening = self.environment, self.widening
+        policy.environment, policy.widening = self.environment() or None, self.widening
         return policy
 
     @property

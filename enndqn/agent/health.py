@@ -51,6 +51,10 @@ class Health:
                 "model.enn.prior_scale, or start from the recommended config.",
             )
 
+    def check_rewards(self, largest: float) -> None:
+        if 0 < largest < np.finfo(np.float32).tiny:
+            self._say("rewards", f"Rewards of {largest:.3g} are 0 in float32. Scale them up.")
+
     def check_episodes(self, step: int) -> None:
         lasted = step - self._began.max()
         if lasted / len(self._began) >= LONG_EPISODE and lasted > 10 * self._longest:

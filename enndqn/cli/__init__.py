@@ -1,6 +1,7 @@
 """The command line. Each command is imported only when it runs, so that help is instant."""
 
 import gc
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +13,8 @@ from enndqn.runtime.console import quieten
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows console may have no γ.
+        sys.stdout.reconfigure(errors="replace")
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if command in ("-h", "--help"):

@@ -31,6 +31,7 @@ def evaluate(
     if loaded.environment is None:
         raise UserError(f"{ckpt_path} names no environment. Evaluate a run's checkpoint instead.")
     recipe = Recipe(**loaded.environment)
+    torch.manual_seed(seed)  # for an environment that draws from it
     with recipe.make() if video is None else _recorded(recipe, Path(video)) as env:
         returns = play(loaded, env, episodes, seed, policy == "sampled", max_episode_steps)
     return {

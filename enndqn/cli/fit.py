@@ -1,6 +1,7 @@
 """The `fit` command."""
 
 import signal
+from contextlib import suppress
 
 from enndqn.experiments.fit.run import Run, exit_with, fit, how_to_resume
 
@@ -29,6 +30,7 @@ def _closing_summary(run: Run) -> str:
 def main(arguments: list[str]) -> None:
     run = fit(arguments)
     if run.trainer.is_global_zero:
-        print(_closing_summary(run), flush=True)
+        with suppress(OSError):  # After SIGHUP there may be no terminal.
+            print(_closing_summary(run), flush=True)
     if run.ending.signal:
         exit_with(run, 128 + run.ending.signal)

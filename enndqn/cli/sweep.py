@@ -1,6 +1,5 @@
 """The `sweep` command."""
 
-import os
 import shlex
 import signal
 import sys
@@ -16,6 +15,8 @@ from enndqn.experiments import flags
 from enndqn.experiments.sweep.cluster import run_on_ray
 from enndqn.experiments.sweep.local import run_locally
 from enndqn.experiments.sweep.plan import Sweep
+from enndqn.runtime.limits import cores
+from enndqn.runtime.signals import to_handle
 from enndqn.storage.runs import RunFolder
 
 
@@ -39,16 +40,11 @@ def main(arguments: list[str]) -> None:
     print(f"{len(jobs):,} runs in {out}: {len(jobs) - len(to_do):,} finished before.", flush=True)
 
     results = (
-        run_on_ray(to_do, address, workers)
-        if address
-        else run_locally(to_do, workers or os.cpu_count() or 1)
+        run_on_ray(to_do, address, workers) if address else run_locally(to_do, workers or cores())
     )
     failures: dict[str, list[Path]] = defaultdict(list)
     # SIGINT too: a script's background job inherits it ignored, but its runs would still stop.
-    before = {
-        number: signal.signal(number, signal.default_int_handler)
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    before = {number: signal.signal(number, signal.default_int_handler) for number in to_handle()}
     try:
         with closing(results):
             for job, failure in tqdm(results, total=len(to_do), unit="run", smoothing=0):

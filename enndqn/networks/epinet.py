@@ -83,7 +83,7 @@ class Epinet(AdditiveENN):
         shortcut: bool = False,
     ) -> None:
         super().__init__()
-        require_between("index_dim", index_dim, 1)
+        require_between("index_dim", index_dim, 1, 1000)
         require_between("The number of layers in hidden", len(hidden), 1)
         require_between("The number of layers in epinet_hidden", len(epinet_hidden), 1)
         self.index_dim, self.sphere = index_dim, sphere

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize, pad
 
 from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
-from enndqn.networks.layers import layer_shapes, project
+from enndqn.networks.layers import layer_shapes, project, require_room
 from enndqn.networks.priors import Prior
 from enndqn.networks.sparse import Inputs
 
@@ -72,13 +72,14 @@ class Hypermodel(AdditiveENN):
         prior_scale: float = 1.0,
     ) -> None:
         super().__init__()
-        require_between("index_dim", index_dim, 2)
-        require_between("prior_hidden", prior_hidden, 1)
+        require_between("index_dim", index_dim, 2, 1000)
+        require_between("prior_hidden", prior_hidden, 1, 10_000)
         self.index_dim = index_dim
 
         def affine(*shape: int) -> Tensor:
             """The slopes, then the offset: [index_dim + 1, *shape]."""
             size = math.prod(shape)
+            require_room((index_dim + 1) * size)
             terms = torch.randn(index_dim + 1, *shape, generator=generator)
             return torch.cat([terms[:-1] * (2 / (index_dim + size)) ** 0.5, terms[-1:] / size**0.5])
 

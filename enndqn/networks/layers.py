@@ -1,5 +1,6 @@
 """Linear layers and MLPs, initialised as the paper's are. Weights are [inputs, outputs]."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -8,10 +9,17 @@ from torch import Generator, Tensor, nn
 
 from enndqn.errors import require_between
 from enndqn.networks.sparse import Inputs
+from enndqn.runtime.limits import require_memory
+
+
+def require_room(weights: int) -> None:
+    """Training keeps six copies of a weight, such as its target, its gradient and Adam's two."""
+    require_memory(6 * 4 * weights, "A layer of the network", "Make model.enn smaller.")
 
 
 def initial_weights(shape: Sequence[int], fan_in: int, generator: Generator | None) -> nn.Parameter:
     """A normal with σ = 1/√fan_in, cut at ±2σ."""
+    require_room(math.prod(shape))
     unit = nn.init.trunc_normal_(torch.empty(*shape), generator=generator)
     return nn.Parameter(unit * fan_in**-0.5)
 

@@ -5,13 +5,12 @@ import math
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from enndqn.envs.spaces import Observation
-from enndqn.errors import UserError
 from enndqn.networks.sparse import Inputs, Sparse, densify
+from enndqn.runtime import limits
 
 log = logging.getLogger(__name__)
 
@@ -115,12 +114,8 @@ class ObservationStore:
     def _where_it_fits(self, size: int) -> torch.device:
         if self.device.type == "cuda" and size < torch.cuda.mem_get_info(self.device)[0] / 2:
             return self.device
-        free = psutil.virtual_memory().available
-        if size > free:
-            raise UserError(
-                f"The replay would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory "
-                f"is free. Set model.replay_size below {math.floor(self.rows * free / size):,}."
-            )
+        fitting = math.floor(self.rows * limits.USABLE * limits.free_memory() / size)
+        limits.require_memory(size, "The replay", f"Set model.replay_size below {fitting:,}.")
         if self.device.type == "cuda":
             log.warning(
                 "The replay (%.1f GB) stays in main memory: the GPU is too small.", size / 1e9

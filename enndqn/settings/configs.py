@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,13 @@ def shipped() -> dict[str, Path]:
     return {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
 
 
+@cache
 def agents() -> list[str]:
-    """The shipped configs of `fit`, with the default first."""
-    names = [name for name in shipped() if not name.startswith(("sweeps/", "testbed/"))]
+    """The shipped configs of `fit` that name a network, with the default first."""
+    configs = {name: read(name, files=False) for name in shipped()}
+    names = [
+        n for n, own in configs.items() if "command" not in own and "enn" in own.get("model", ())
+    ]
     return sorted(names, key=lambda name: name != "recommended")
 
 
@@ -61,7 +66,8 @@ def from_text(text: str) -> Any:
 
 def model_of(name: str) -> dict[str, Any]:
     """A shipped config's `model` section, whatever files the working folder has."""
-    return read(name, files=False)["model"]
+    own = read(name, files=False).get("model", {})
+    return own if "enn" in own else model_of("recommended") | own
 
 
 def as_flags(config: dict[str, Any], prefix: str = "") -> Iterator[str]:

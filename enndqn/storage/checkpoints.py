@@ -33,12 +33,16 @@ def read(path: Path) -> dict[str, Any]:
         raise UserError(f"There is no checkpoint at {path}. {mend}")
     try:
         with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:  # torch itself ignores the checksums
+            # torch ignores the checksums, and reads nothing of an entry that is marked as a folder.
+            as_folder = any(entry.external_attr & 0x10 for entry in archive.infolist())
+            if as_folder or archive.testzip() is not None:
                 raise zipfile.BadZipFile
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise UserError(f"{path} holds pickled objects, so enndqn did not write it.") from error
-    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # What zipfile raises depends on where the damage is.
         raise UserError(
             f"{path} is cut off, damaged or not a checkpoint. Copy it again, or use another."
         ) from error

@@ -18,8 +18,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise naming(error, path) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def naming(error: OSError, path: Path) -> OSError:
+    """A failed write, unlike a failed open, does not say which file it was."""
+    return OSError(error.errno, error.strerror or str(error), str(path))
 
 
 def write(path: Path, content: str | bytes) -> None:

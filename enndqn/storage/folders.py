@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 
@@ -20,6 +21,12 @@ def writable_cache(*parts: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
-        folder = Path(tempfile.mkdtemp(prefix="enndqn-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return _scratch()
+    return folder
+
+
+@cache
+def _scratch() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="enndqn-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder

@@ -13,9 +13,8 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     saved["policy"] = saved["policy"] | {"widening": {"advantage": 0.0, "masked": False}}
     if "ranks" not in saved:  # a policy
         return checkpoint
-    saved["ranks"] = [
-        own | {"loss": {}, "actor": own["actor"] | {"exploration": {}}} for own in saved["ranks"]
-    ]
+    unseen = {"exploration": {}, "visited": [[]] * len(saved["ranks"][0]["actor"]["indices"])}
+    saved["ranks"] = [own | {"loss": {}, "actor": own["actor"] | unseen} for own in saved["ranks"]]
     first, description = saved["ranks"][0], saved["description"]
     copies, indices = first["actor"]["indices"].shape[:2]
     saved["settings"] = {name: description[name] for name in ("enn", "torso", "loss")}

@@ -47,7 +47,9 @@ class RunFolder:
         return _read_json(self.summary)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        files.write(self.summary, json.dumps(summary, indent=2) + "\n")
+        # JSON has no NaN or infinity.
+        finite = json.loads(json.dumps(summary), parse_constant=lambda _: None)
+        files.write(self.summary, json.dumps(finite, indent=2) + "\n")
 
     def read_job(self) -> dict[str, Any]:
         """What a sweep asked of this run."""

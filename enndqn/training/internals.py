@@ -98,6 +98,10 @@ def is_first_rank() -> bool:
     return getattr(rank_zero_only, "rank", 0) == 0
 
 
+def become_first_rank() -> None:
+    rank_zero_only.rank = 0  # type: ignore[attr-defined]
+
+
 def forks(strategy: Strategy) -> bool:
     return getattr(strategy, "_start_method", "popen") != "popen"
 

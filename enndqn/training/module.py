@@ -118,8 +118,10 @@ class ENNDQN(internals.LeanModule):
         self.enn, self.scale = agent.enn, agent.scale  # as submodules, for Lightning to see
 
     def _start_from(self, checkpoint: dict[str, Any]) -> None:
+        fresh = self.agent.actor.state_dict()
         for own in checkpoint["enndqn"]["ranks"]:
-            own["actor"]["indices"], own["replay"]["waiting"] = self.agent.actor.indices, {}
+            own["actor"] |= {key: fresh[key] for key in ("indices", "visited")}
+            own["replay"]["waiting"] = {}
         self.agent.load_state_dict(checkpoint)
         self._loaded = None
 

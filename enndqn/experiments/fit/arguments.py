@@ -5,9 +5,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch import Generator, nn
 
 from enndqn.agent.settings import Settings
@@ -92,6 +94,18 @@ class Arguments(SeedingCLI):
     def named_folder(self) -> RunFolder | None:
         root = self.config.trainer.default_root_dir
         return None if root is None else RunFolder(root)
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the run has one process in all, and no launcher has started several."""
+        trainer = self.config.trainer
+        devices = str(trainer.devices).strip("[] ")
+        if devices in ("auto", "-1"):
+            count = torch.cuda.device_count() if trainer.accelerator != "cpu" else 1
+        else:
+            listed = isinstance(trainer.devices, list) or "," in devices or not devices.isdigit()
+            count = len(devices.strip(",").split(",")) if listed else int(devices)
+        return count <= 1 and trainer.num_nodes == 1 and not TorchElasticEnvironment.detect()
 
     def continue_from(self, path: Path) -> dict[str, Any]:
         """Read a checkpoint, and put its settings beneath the flags."""

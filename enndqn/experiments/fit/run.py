@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from enndqn.agent.agent import Agent
 from enndqn.agent.naming import name_of
@@ -16,12 +16,13 @@ from enndqn.callbacks.collector import Collector
 from enndqn.callbacks.evaluator import Evaluation, Evaluator
 from enndqn.callbacks.progress import Progress
 from enndqn.callbacks.recorder import Recorder
-from enndqn.callbacks.signals import Signals
+from enndqn.callbacks.signals import Abandoned, Signals
 from enndqn.errors import UserError
 from enndqn.experiments.fit import resume
 from enndqn.experiments.fit.arguments import Arguments
+from enndqn.runtime.devices import working_accelerator
 from enndqn.storage.runs import RunFolder
-from enndqn.training.internals import is_first_rank
+from enndqn.training.internals import become_first_rank, is_first_rank
 from enndqn.training.module import ENNDQN
 from enndqn.training.options import check_trainer
 
@@ -65,9 +66,16 @@ class Run:
             callbacks.append(Checkpointer(self.recorder, saving))
         if options["logger"] in (None, True):
             options["logger"], self.recorder.with_tensorboard = False, True
+        if options["accelerator"] == "auto":
+            options["accelerator"] = working_accelerator()
+            if options["accelerator"] == "cpu" and isinstance(options["devices"], list):
+                options["devices"] = len(options["devices"])
+        plugins = _listed(options["plugins"])
+        if arguments.is_alone and not any(isinstance(p, ClusterEnvironment) for p in plugins):
+            plugins.append(LightningEnvironment())
         options |= {
             "callbacks": [*callbacks, *_listed(options["callbacks"])],
-            "plugins": [AtomicIO(checkpoint), *_listed(options["plugins"])],
+            "plugins": [AtomicIO(checkpoint), *plugins],
             "default_root_dir": self.folder.path,
             "enable_model_summary": False,
             "enable_autolog_hparams": False,
@@ -92,6 +100,9 @@ def fit(flags: list[str]) -> Run:
             stack.enter_context(folder.claimed())
         path = resume.find_checkpoint(ckpt_path, folder)
         checkpoint = None if path is None else arguments.continue_from(path)
+        if not first_rank and arguments.is_alone:  # A scheduler's variables do not make it a rank.
+            become_first_rank()
+            return fit(flags)
         if folder and first_rank:
             resume.check_folder(folder, ckpt_path, checkpoint)
         run = Run(arguments, folder, checkpoint)
@@ -101,6 +112,9 @@ def fit(flags: list[str]) -> Run:
         stack.callback(run.signals.restore)
         try:
             run.trainer.fit(run.module, ckpt_path=path, weights_only=True)
+        except Abandoned:
+            print(f"Quit in mid-step. {how_to_resume(run.folder)}", file=sys.stderr)
+            exit_with(run, 128 + run.ending.requested)
         except Exception as error:
             _explain(error, run)
     return run

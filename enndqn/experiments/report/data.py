@@ -24,7 +24,7 @@ def find_runs(root: Path) -> tuple[pd.DataFrame, list[str]]:
     for summary in sorted(root.rglob("summary.json")):
         try:
             rows.append(_row(RunFolder(summary.parent)))
-        except (UserError, KeyError, TypeError) as error:
+        except (UserError, KeyError, TypeError, ValueError, OSError) as error:
             unreadable.append(f"{summary.parent.relative_to(root)} could not be read: {error}")
     if not rows:
         raise UserError(f"{root} holds no runs. Give a folder that `sweep` or `fit` wrote.")
@@ -45,6 +45,8 @@ def _row(folder: RunFolder) -> dict[str, Any]:
         variant["copies"] = copies
     kinds = {"testbed": "testbed", "enndqn/NeuralBandit-v0": "bandit"}
     scored = summary["env"] in sweep.SETTINGS and not variant and folder.bsuite.exists()
+    if scored and pd.read_csv(folder.bsuite)["episode"].empty:
+        raise UserError(f"{folder.bsuite.name} has no rows.")
     return summary | {
         "agent": folder.read_job().get("agent", name),
         "kind": kinds.get(summary["env"], "bsuite" if scored else "other"),

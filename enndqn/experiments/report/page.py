@@ -40,4 +40,8 @@ def _number(value: float) -> str:
 
 def _as_text(cell: Any) -> Any:
     """A spreadsheet would run a user's name such as =SUM(…) as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@\t\r]|-\D", cell) else cell
+    return (
+        f"'{cell}"
+        if isinstance(cell, str) and re.match(r"\s*[=+@]|[\t\r]|\s*-(?![\d.,() -]*$)", cell)
+        else cell
+    )

@@ -36,6 +36,13 @@ class Job:
     folder: Path
     working_folder: Path = field(default_factory=Path.cwd)
 
+    @property
+    def takes_any_gpu(self) -> bool:
+        """Whether it would run on one GPU, and has no mind which."""
+        last = dict(flag.lower().partition("=")[::2] for flag in self.flags)
+        on_cpu = self.command != "fit" or last.get("--trainer.accelerator") == "cpu"
+        return not on_cpu and last.get("--trainer.devices", "1") == "1"
+
     def record(self) -> dict[str, Any]:
         return {"agent": self.agent, "flags": self.flags}
 

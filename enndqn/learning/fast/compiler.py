@@ -24,7 +24,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import enndqn
 from enndqn.errors import UserError
-from enndqn.storage.folders import cache_folder
+from enndqn.storage.folders import writable_cache
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Untraceable(Exception):
 
 
 def has_compiler() -> bool:
-    default = "clang++" if platform.system() == "Darwin" else "g++"
+    default = {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
     return shutil.which(os.environ.get("CXX", default)) is not None
 
 
@@ -60,16 +60,20 @@ def compile_for_cpu(
         torch.__version__,
         get_host_cpu_name(),  # the library uses this model's instructions, and homes are shared
     )
-    library = (
-        cache_folder() / "graphs" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.so"
-    )
-    library.parent.mkdir(parents=True, exist_ok=True)
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    library = writable_cache("graphs") / f"{name}.{'pyd' if os.name == 'nt' else 'so'}"
+    seal = library.with_suffix(".sha256")  # Opening a damaged library would crash the process.
     with FileLock(library.with_suffix(".lock")):  # one process compiles, and the others wait
-        if not library.exists():
+        if not (library.exists() and seal.exists() and seal.read_bytes() == _digest(library)):
             graph = graph or _trace(function, example)
             log.info("Compiling a graph, once for this network and shape (up to a minute).")
             _build(graph, example, library)
+            seal.write_bytes(_digest(library))
     return _open(library)
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).digest()
 
 
 def _open(library: Path) -> Callable[[list[Tensor]], list[Tensor]]:

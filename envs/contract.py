@@ -1,0 +1,105 @@
+"""Calls an environment's `reset` and `step`, and names any breach of Gymnasium's contract."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from enndqn.errors import UserError
+
+LARGEST_REWARD = float(np.finfo(np.float32).max)
+RESET = "reset(seed=..., options=...) must return (observation, info)"
+STEP = "step must return (observation, reward, terminated, truncated, info)"
+
+
+class Checked:
+    """An environment's two methods, with each observation's mask in place of its `info`'s."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self._env = env
+        has_method = env.has_wrapper_attr("action_masks")
+        self._masks = env.get_wrapper_attr("action_masks") if has_method else None
+
+    def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
+        try:
+            result = self._env.reset(seed=seed)
+        except (TypeError, ValueError) as error:
+            raise _named(
+                error, RESET, "argument 'seed'", "argument 'options'", "expected 2"
+            ) from None
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UserError(f"The environment's {RESET}, where info is a dict.")
+        return result
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        try:
+            result = self._env.step(action)
+        except (TypeError, ValueError) as error:
+            raise _named(error, STEP, "expected 5", "unpack non-iterable") from None
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            raise UserError(f"The environment's {STEP}.")
+        observation, reward, terminated, truncated, info = result
+        if not isinstance(info, dict):
+            raise UserError(f"The environment's info must be a dict, not {info!r}.")
+        terminated, truncated = as_flag("terminated", terminated), as_flag("truncated", truncated)
+        return observation, as_reward(reward), terminated, truncated, info
+
+    def mask(self, info: dict[str, Any]) -> Any:
+        """Of the latest observation. `Spaces` itself reads one that is part of the observation."""
+        if self._masks is None or "action_mask" in info:
+            return info.get("action_mask")
+        return (
+            self._masks() if callable(self._masks) else self._env.get_wrapper_attr("action_masks")
+        )
+
+
+def _named(error: Exception, rule: str, *signs: str) -> Exception:
+    """A wrapper of Gymnasium's may trip over the breach before we can see it."""
+    frame = error.__traceback__
+    while frame is not None and frame.tb_next is not None:
+        frame = frame.tb_next
+    where = frame.tb_frame.f_globals.get("__name__", "") if frame else ""
+    if where.startswith(("gymnasium.", "enndqn.")) and any(sign in str(error) for sign in signs):
+        return UserError(f"The environment's {rule}: {error}.")
+    return error
+
+
+def as_reward(reward: Any) -> float:
+    if not isinstance(reward, float):
+        reward = _lone_number("reward", reward)
+    if not abs(reward) <= LARGEST_REWARD:
+        raise UserError(f"The environment gave a reward of {reward}.")
+    return float(reward)
+
+
+def as_flag(name: str, flag: Any) -> bool:
+    return flag if isinstance(flag, bool) else bool(_lone_number(name, flag))
+
+
+def _lone_number(name: str, value: Any) -> float:
+    if not isinstance(value, str | bytes):
+        try:
+            return float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            pass
+    raise UserError(f"The environment's {name} must be a single value, not {value!r}.")
+
+
+def seed_globals(seed: int) -> None:
+    """For an environment that draws from NumPy's or Python's global generator."""
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+@contextmanager
+def own_globals() -> Iterator[None]:
+    """Puts those generators back as they were."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

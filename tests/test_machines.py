@@ -1,0 +1,224 @@
+"""Clusters, containers, GPUs and Windows. What this machine lacks is simulated."""
+
+import io
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from enndqn import Agent, UserError
+from enndqn.agent.settings import Settings
+from enndqn.experiments.sweep import cluster, local
+from enndqn.experiments.sweep.plan import Sweep
+from enndqn.learning.fast import compiler, cuda
+from enndqn.learning.scaling import ObservationScale
+from enndqn.networks import Epinet
+from enndqn.networks.priors import calibrate_priors
+from enndqn.runtime import devices, limits, ranks
+from enndqn.runtime.console import quieten
+from tests.driving import QUICK, cli, fit, python, snapshot, summary
+from tests.toy_envs import Walk
+from tests.toy_networks import Features
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def test_slurms_variables_do_not_make_a_lone_process_a_rank():
+    slurm = os.environ | {"SLURM_PROCID": "1", "SLURM_NTASKS": "2"}
+    line = f"fit {QUICK} --trainer.max_steps 2 --trainer.default_root_dir run"
+    Path("twice.py").write_text(f"from enndqn.cli import main\nmain({line.split()})\n" * 2)
+    done = python("twice.py", env=slurm)
+    assert (done.returncode, summary("run")["updates"]) == (1, 2)
+    assert "run holds a run" in done.stderr
+    before = snapshot("run")
+    assert python(f"-m enndqn {line} --seed_everything 1", env=slurm).returncode == 1
+    assert snapshot("run") == before
+
+
+@pytest.fixture
+def cgroup(monkeypatch, tmp_path):
+    def write(membership, files):
+        Path("own").write_text(membership)
+        for name, text in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(text)
+
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    return write
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/job/step",
+            {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}
+            | {"job/memory.max": "300000000", "job/memory.stat": "file 5\nanon 100000000"},
+        ),
+        (
+            "2:cpu,cpuacct:/\n1:memory:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300", "cpu,cpuacct/cpu.cfs_period_us": "100"}
+            | {"memory/memory.limit_in_bytes": "200000000", "memory/memory.stat": "total_rss 0"},
+        ),
+    ],
+)
+def test_limits_are_those_of_the_processs_own_control_group(cgroup, membership, files):
+    cgroup("0::/", {})
+    assert limits.cores() == 8
+    cgroup(membership, files)
+    assert (limits.cores(), limits.free_memory()) == (3, 200_000_000)
+    with pytest.raises(UserError, match=r"replay would take 0.2 GB.*below 4,444,444"):
+        fit("run", "--env.id Toy/Walk-v0 --model.replay_size 5.4e6")
+
+
+@pytest.mark.parametrize("backend", ["torch.cuda", "torch.backends.mps"])
+def test_a_gpu_that_nobody_asked_for_gives_way_to_the_cpu_if_it_cannot_serve(backend, capsys):
+    quieten()
+    with (
+        mock.patch(f"{backend}.is_available", return_value=True),
+        mock.patch("torch.cuda.device_count", return_value=1),
+        mock.patch.object(devices, "_exercise") as exercise,
+    ):
+        assert devices.working_accelerator() == exercise.call_args[0][0].type != "cpu"
+        exercise.side_effect = RuntimeError("no kernel image is available")
+        assert devices.working_accelerator() == "cpu"
+    assert "(no kernel image is available), so this runs on the CPU" in capsys.readouterr().err
+
+
+def test_fit_asks_which_accelerator_works_only_if_it_is_given_none():
+    with mock.patch("enndqn.experiments.fit.run.working_accelerator", return_value="cpu") as ask:
+        fit("named", f"{QUICK} --trainer.max_steps 1")
+        assert not ask.called
+        fit("auto", f"{QUICK} --trainer.max_steps 1 --trainer.accelerator auto")
+        assert ask.called
+
+
+class LikeApples(TorchDispatchMode):
+    """Makes `meta` a device that has no float64, and whose tensors come back as noise."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function is torch.ops.aten._to_copy.default and kwargs.get("device") == torch.device(
+            "cpu"
+        ):
+            return 100 * torch.rand(args[0].shape)
+        result = function(*args, **kwargs)
+        assert not (torch.is_tensor(result) and result.is_meta and result.dtype == torch.float64)
+        return result
+
+
+def test_statistics_need_no_float64_on_the_device():
+    x, enn, scale = torch.ones(9, 3, device="meta"), Epinet(3, 2).to("meta"), ObservationScale(3)
+    with LikeApples():
+        scale.fit(x)
+        calibrate_priors(enn, x, torch.ones(5, 2, device="meta"), ranks.ALONE.average)
+    assert scale.standardises
+
+
+def test_a_torso_is_measured_on_the_cpu_wherever_it_was():
+    class Elsewhere(Features):
+        away = True
+
+        def _apply(self, *arguments, **keywords):
+            self.away = False
+            return super()._apply(*arguments, **keywords)
+
+        def forward(self, x):
+            assert not self.away, "its weights and its input are on different devices"
+            return super().forward(x)
+
+    agent = Agent(Walk.observation_space, Walk.action_space, torso=Elsewhere(2))
+    assert agent.policy().act([0, 0]) in (0, 1)
+
+
+@needs_gpu
+def test_a_torso_that_is_already_on_a_real_gpu_works():
+    torso = Features(2).cuda()
+    agent = Agent(Walk.observation_space, Walk.action_space, torso=torso, device="cuda")
+    assert agent.act([0, 0]) in (0, 1)
+
+
+def test_a_failed_capture_gives_the_stream_back_and_ends_with_one_that_succeeds():
+    fake, captures = mock.MagicMock(), []
+
+    @contextmanager
+    def graph(*_, **__):
+        captures.append(len(captures))
+        yield
+        if len(captures) == 1:
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    fake.graph, fake.stream.return_value.__exit__.return_value = graph, False
+    with (
+        mock.patch.object(cuda, "torch", mock.MagicMock(cuda=fake)),
+        pytest.raises(compiler.Untraceable, match="not permitted"),
+    ):
+        cuda.capture(lambda x: [x], [torch.zeros(1)], resident=0)
+    assert captures == [0, 1]
+    fake.set_stream.assert_called_with(fake.current_stream())
+
+
+@needs_gpu
+def test_training_goes_on_after_a_failed_capture_on_a_real_gpu():
+    task = "--model.enn tests.toy_networks.Branching --trainer.accelerator gpu"
+    run = fit("run", f"{QUICK} {task} --trainer.max_steps 9")
+    assert (run.agent.learner.path.name, summary("run")["updates"]) == ("plain PyTorch", 9)
+
+
+def test_under_nccl_replays_travel_over_a_gloo_group():
+    with mock.patch.object(ranks, "dist") as dist:
+        dist.get_backend.return_value = "nccl"
+        dist.get_rank.return_value, dist.get_world_size.return_value = 1, 2
+        ranks.Ranks.of_this_run().gather_to_first("a replay")
+    dist.new_group.assert_called_once_with(backend="gloo")
+    dist.gather_object.assert_called_once_with("a replay", None, 0, dist.new_group())
+
+
+@pytest.mark.parametrize(("visible", "taken"), [("", ["0", "1", "0"]), ("5,3", ["5", "3", "5"])])
+def test_a_sweeps_workers_take_the_gpus_in_turn(visible, taken, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for slot, expected in enumerate(taken):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        local.take_gpu(slot)
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == expected
+
+
+def test_a_job_on_ray_asks_for_its_share_of_a_gpu_unless_it_names_its_own_devices():
+    shares = [cluster.gpu_share({"CPU": 8, "GPU": gpus}, None) for gpus in (0, 2, 3, 16)]
+    assert shares == [0, 0.25, 0.3333, 1]
+    sets = [{}, {"trainer.accelerator": "cpu"}, {"trainer.devices": 2}]
+    jobs = [Sweep(["dqn"], set=each).jobs(Path("out"))[0] for each in sets]
+    assert [job.takes_any_gpu for job in jobs] == [True, False, False]
+
+
+def test_a_sweep_takes_pipes_of_any_class(monkeypatch):
+    pipe = mock.Mock(recv=lambda: None)  # as on Windows, where it is no `Connection`
+    context = SimpleNamespace(Pipe=lambda: (pipe, mock.Mock()), Process=mock.Mock())
+    monkeypatch.setattr(local.multiprocessing, "get_context", lambda _: context)
+    monkeypatch.setattr(local, "wait", lambda pipes: pipes)
+    jobs = Sweep(["dqn"], seeds=2).jobs(Path("out"))
+    assert list(local.run_locally(jobs, 1)) == [(job, None) for job in jobs]
+
+
+def test_help_prints_on_a_windows_code_page(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        cli("fit --help_all")
+    console.flush()
+    assert Settings.__dataclass_fields__["l2"].metadata["help"].startswith("λ, the weight")
+    assert b"?, the weight" in console.buffer.getvalue()
+
+
+def test_the_compiler_on_windows_is_cl(monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setattr(compiler.platform, "system", lambda: "Windows")
+    monkeypatch.setattr(compiler.shutil, "which", {"cl": "cl.exe"}.get)
+    assert compiler.has_compiler()
