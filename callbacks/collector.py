@@ -119,8 +119,9 @@ class Collector(LeanCallback):
         """The recipe, with what the first copy's wrappers have learned. Empty if it is not data."""
         if self._pool is not None:
             self._wrapper_states = self._pool.call("wrapper_states")[0]
+        learned = {"wrapper_states": self._wrapper_states, "learns": False}
         try:
-            checkpoints.pack(recipe := vars(self.recipe) | {"wrapper_states": self._wrapper_states})
+            checkpoints.pack(recipe := vars(self.recipe) | learned)
         except UserError:
             return {}
         return recipe

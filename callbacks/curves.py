@@ -7,6 +7,7 @@ from lightning.pytorch import Trainer
 
 from enndqn.callbacks.monitors import Monitors
 from enndqn.callbacks.tally import Finished, Tally
+from enndqn.envs.contract import mean_statistics
 from enndqn.training import internals
 from enndqn.training.module import ENNDQN
 
@@ -24,6 +25,7 @@ class Curves:
         self.step = -1  # of the last point
         self.returns: list[float] = []
         self.regrets: list[float] = []
+        self.statistics: list[dict[str, float]] = []
         tally.listeners.append(self._add)
 
     def start(self, trainer: Trainer) -> None:
@@ -33,6 +35,7 @@ class Curves:
 
     def _add(self, finished: Finished) -> None:
         self.returns.append(finished.episode.total_reward)
+        self.statistics += [finished.episode.statistics] if finished.episode.statistics else []
         if finished.episode.regret is not None:
             self.regrets.append(finished.episode.regret)
 
@@ -50,12 +53,15 @@ class Curves:
         values = tally.episodes, returns, regrets, tally.total_regret, module.loss
         named = zip(NAMES, (*values, module.agent.q_std()), strict=True)
         point = {name: y for name, y in named if y is not None}
-        self._monitors.publish(module.trainer, point, step)
-        self.step, self.returns, self.regrets = step, [], []
+        own = {f"episode/{name}": y for name, y in mean_statistics(self.statistics).items()}
+        self._monitors.periods |= dict.fromkeys(own, 0)
+        self._monitors.publish(module.trainer, point := own | point, step)
+        self.step, self.returns, self.regrets, self.statistics = step, [], [], []
         return set(point)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "returns": list(self.returns), "regrets": list(self.regrets)}
+        lists = {name: list(getattr(self, name)) for name in ("returns", "regrets", "statistics")}
+        return {"step": self.step} | lists
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

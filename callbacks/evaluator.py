@@ -1,16 +1,16 @@
 """Evaluates the greedy policy during a run, and keeps the best one."""
 
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any, cast
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from enndqn.agent.agent import Agent
-from enndqn.agent.rollouts import MAX_EPISODE_STEPS, play
+from enndqn.agent.rollouts import MAX_EPISODE_STEPS, evaluate
 from enndqn.callbacks.collector import Collector
 from enndqn.envs.copies import Failure
 from enndqn.errors import UserError, require_between
@@ -48,10 +48,13 @@ class Evaluator(LeanCallback):
     def __init__(self, collector: Collector, evaluation: Evaluation, best_path: Path) -> None:
         self.collector, self.evaluation, self.best_path = collector, evaluation, best_path
         self.best_return: float | None = None
+        self.latest: dict[str, float] = {}
+        self.listeners: list[Callable[[dict[str, float]], None]] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self.evaluation.every_n_steps:
-            self.collector.monitors.periods[CURVE] = self.evaluation.every_n_steps
+            names = (CURVE, "evaluation/is_success")
+            self.collector.monitors.periods |= dict.fromkeys(names, self.evaluation.every_n_steps)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
@@ -60,38 +63,48 @@ class Evaluator(LeanCallback):
         if not period or trainer.global_step % period:
             return
         agent, monitors = cast(ENNDQN, pl_module).agent, self.collector.monitors
-        result: float | Failure | None
+        result: dict[str, float] | Failure | None
         try:
             result = self._evaluate(agent) if trainer.is_global_zero else None
         except Exception as error:  # The run itself is sound, so it is saved before it ends.
             text = str(error) if isinstance(error, UserError) else traceback.format_exc()
             result = Failure(f"In the evaluation at update {trainer.global_step}: {text}", False)
-        if isinstance(mean := agent.ranks.gather(result)[0], Failure):
-            self.collector.ending.failure, trainer.should_stop = mean, True
+        if isinstance(figures := agent.ranks.gather(result)[0], Failure):
+            self.collector.ending.failure, trainer.should_stop = figures, True
             return
+        self.latest, mean = figures, figures["mean_return"]
+        for listener in self.listeners:
+            listener(
+                {"update": trainer.global_step, "step": self.collector.tally.env_steps} | figures
+            )
         self.best_return = mean if self.best_return is None else max(mean, self.best_return)
-        monitors.publish(trainer, {CURVE: mean}, trainer.global_step)
-        monitors.check(trainer, {CURVE})
+        own = {f"evaluation/{name}": y for name, y in figures.items() if "_return" not in name}
+        monitors.periods |= dict.fromkeys(own, period)
+        monitors.publish(trainer, point := own | {CURVE: mean}, trainer.global_step)
+        monitors.check(trainer, set(point))
         self._check_goal()
         trainer.should_stop |= self.collector.ending.reached_goal
 
-    def _evaluate(self, agent: Agent) -> float:
+    def _evaluate(self, agent: Agent) -> dict[str, float]:
         plan, policy = self.evaluation, agent.policy()
-        # The environment may use global generators.
-        with isolate_rng(include_cuda=False), policy.make_env() as env:
-            seed = agent.settings.seed
-            mean = fmean(play(policy, env, plan.episodes, seed, False, plan.max_episode_steps))
-        if self.best_return is None or mean >= self.best_return:
+        limits: Any = {"seed": agent.settings.seed, "max_episode_steps": plan.max_episode_steps}
+        with isolate_rng(include_cuda=False):  # The environment may use global generators.
+            figures = evaluate(policy, None, plan.episodes, **limits)
+        if self.best_return is None or figures["mean_return"] >= self.best_return:
             policy.save(self.best_path)
-        return mean
+        return {name: y for name, y in figures.items() if isinstance(y, float)}
 
     def _check_goal(self) -> None:
         best, goal = self.best_return, self.evaluation.stop_at_return
         self.collector.ending.reached_goal = best is not None and goal is not None and best >= goal
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self.best_return is None else {"best_return": self.best_return}
+        return (
+            {}
+            if self.best_return is None
+            else {"best_return": self.best_return, "latest": self.latest}
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_return = state_dict["best_return"]
+        self.best_return, self.latest = state_dict["best_return"], state_dict.get("latest", {})
         self._check_goal()

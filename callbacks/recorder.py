@@ -2,9 +2,9 @@
 
 import logging
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,16 +14,21 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from enndqn.agent.naming import introduce, name_of
 from enndqn.callbacks.collector import Collector
+from enndqn.callbacks.evaluator import Evaluator
 from enndqn.callbacks.tally import Finished
 from enndqn.envs import bsuite_rules
+from enndqn.envs.contract import mean_statistics
 from enndqn.learning.flops import count_flops
 from enndqn.networks.blueprint import NETWORKS
 from enndqn.storage import files
 from enndqn.storage.runs import RunFolder
+from enndqn.storage.tables import Table
 from enndqn.training.internals import LeanCallback
 from enndqn.training.module import ENNDQN
 
 log = logging.getLogger(__name__)
+
+EPISODE_COLUMNS = ["episode", "step", "return", "regret", "total_regret"]
 
 
 class Recorder(LeanCallback):
@@ -33,7 +38,7 @@ class Recorder(LeanCallback):
         self.folder, self.collector, self.config = folder, collector, config
         self.with_tensorboard = False
         self._saved: dict[str, Any] = {"tables": {}, "events": {}, "seconds": 0.0}
-        self._tables: dict[Path, TextIO] = {}
+        self.evaluator: Evaluator | None = None
         self._closer = ExitStack()
         self._trainer: Trainer | None = None  # set once this rank is writing
 
@@ -52,14 +57,19 @@ class Recorder(LeanCallback):
         self._wind_back()
         if self.with_tensorboard:  # Not sooner: Lightning would open a file even for a refused run.
             trainer.logger = TensorBoardLogger(self.folder.events, "", "", default_hp_metric=False)
-        header = "episode,step,return,regret,total_regret"
-        self._open(self.folder.episodes, header + ",rank" * (trainer.world_size > 1))
-        self._add_rank_column(trainer.world_size > 1)
+        self._episodes = self._open(self.folder.episodes, EPISODE_COLUMNS)
+        self._episodes.add_columns(["rank"] * (trainer.world_size > 1), earlier="0")
+        self._bsuite = self._open(self.folder.bsuite)
         self.collector.tally.listeners.append(self._write_episode)
+        if self.evaluator is not None:
+            self.evaluator.listeners.append(self._open(self.folder.evaluation).append)
+
+    def _open(self, path: Path, columns: list[str] | None = None) -> Table:
+        return self._closer.enter_context(closing(Table(path, columns)))
 
     def _wind_back(self) -> None:
         """Drop what was written after the checkpoint, which the run is about to write again."""
-        for path in (self.folder.episodes, self.folder.bsuite):
+        for path in self.folder.tables:
             if path.name in self._saved["tables"]:
                 files.write(path, self._saved["tables"][path.name].numpy().tobytes())
             else:
@@ -74,33 +84,11 @@ class Recorder(LeanCallback):
     def _event_files(self) -> list[Path]:
         return list(self.folder.events.glob("events.out.tfevents.*"))
 
-    def _open(self, path: Path, header: str) -> None:
-        if not path.exists():
-            files.write(path, header + "\n")
-
-    def _add_rank_column(self, needed: bool) -> None:
-        """A run keeps the column from the first time that it has several ranks."""
-        header, *rows = self.folder.episodes.read_text().splitlines()
-        self._with_rank = needed or header.endswith(",rank")
-        if needed and not header.endswith(",rank"):
-            files.write(
-                self.folder.episodes, "".join([f"{header},rank\n", *(f"{r},0\n" for r in rows)])
-            )
-
-    def _append(self, path: Path, *values: float | None) -> None:
-        if path not in self._tables:
-            self._tables[path] = self._closer.enter_context(path.open("a", buffering=1, newline=""))
-        try:
-            self._tables[path].write(
-                ",".join("" if v is None else f"{v:.12g}" for v in values) + "\n"
-            )
-        except OSError as error:
-            raise files.naming(error, path) from error
-
     def _write_episode(self, finished: Finished) -> None:
         tally, (episode, step, rank) = self.collector.tally, finished
         row = [tally.episodes, step, episode.total_reward, episode.regret, tally.total_regret]
-        self._append(self.folder.episodes, *row, *[rank] * self._with_rank)
+        own = ({"rank": rank} if self._episodes.has("rank") else {}) | (episode.statistics or {})
+        self._episodes.append(dict(zip(EPISODE_COLUMNS, row, strict=True)) | own)
         if episode.bsuite is not None and bsuite_rules.is_logged(tally.episodes):
             scored = {
                 "steps": step,
@@ -109,13 +97,12 @@ class Recorder(LeanCallback):
                 "episode_len": episode.length,
                 "episode_return": episode.total_reward,
             } | tally.bsuite
-            self._open(self.folder.bsuite, ",".join(scored))
-            self._append(self.folder.bsuite, *scored.values())
+            self._bsuite.append(scored)
 
     def summary(self, finished: bool) -> dict[str, Any]:
         assert self._trainer is not None
         agent, tally = cast(ENNDQN, self._trainer.lightning_module).agent, self.collector.tally
-        summary = {
+        summary: dict[str, Any] = {
             "env": self.collector.recipe.id,
             "agent": self._name,
             "enn": NETWORKS.name(agent.description["enn"]),
@@ -129,6 +116,15 @@ class Recorder(LeanCallback):
             "ranks": self._trainer.world_size,
             "flops_per_update": self._flops,
         }
+        latest = self.evaluator.latest if self.evaluator else {}
+        returns: tuple[Any, ...]
+        if self.evaluator and latest:
+            returns = latest["mean_return"], self.evaluator.best_return, "evaluation"
+        else:
+            returns = tally.recent_return if tally.episodes else None, tally.best_return, "training"
+            latest = mean_statistics(tally.recent_statistics)
+        summary |= dict(zip(("final_return", "best_return", "returns_from"), returns, strict=True))
+        summary |= {name: y for name, y in latest.items() if not name.endswith("_return")}
         return summary | ({"solved_episode": tally.solved_episode} if tally.is_deep_sea else {})
 
     def write_summary(self, finished: bool) -> None:
@@ -155,7 +151,7 @@ class Recorder(LeanCallback):
             return {}
         if isinstance(logger := self._trainer.logger, TensorBoardLogger):
             logger.experiment.flush()
-        tables = [path for path in (self.folder.episodes, self.folder.bsuite) if path.exists()]
+        tables = [path for path in self.folder.tables if path.exists()]
         return {
             "tables": {path.name: torch.from_numpy(np.fromfile(path, np.uint8)) for path in tables},
             "events": {path.name: path.stat().st_size for path in self._event_files()},

@@ -11,7 +11,7 @@ from enndqn.metrics import Regret
 
 TOTALS = (
     *("episodes", "env_steps", "total_return", "total_regret", "recent_returns", "bsuite"),
-    *("solved_episode", "scored_as_solved"),
+    *("solved_episode", "scored_as_solved", "recent_statistics", "best_return"),
 )
 
 
@@ -30,6 +30,8 @@ class Tally:
         self.total_return = 0.0
         self.total_regret: float | None = None  # None where the environment defines none
         self.recent_returns: list[float] = []
+        self.recent_statistics: list[dict[str, float]] = []
+        self.best_return: float | None = None  # the greatest mean of 20 episodes in a row
         self.bsuite: dict[str, float] = {}
         self.solved_episode: int | None = None
         self.scored_as_solved = False  # solved at one of the episodes that bsuite's score reads
@@ -54,6 +56,9 @@ class Tally:
         self.episodes += 1
         self.total_return += episode.total_reward
         self.recent_returns = [*self.recent_returns[-19:], episode.total_reward]
+        self.recent_statistics = [*self.recent_statistics[-19:], episode.statistics or {}]
+        if self.episodes <= 20 or self.best_return is None or self.recent_return > self.best_return:
+            self.best_return = self.recent_return
         if episode.regret is not None:
             self.regret.update(episode.regret)
             self.total_regret = self.regret.total.item()
@@ -74,5 +79,5 @@ class Tally:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.regret.load_state_dict(state["tally"]["regret"])
-        vars(self).update({name: state["tally"][name] for name in TOTALS})
+        vars(self).update({name: each for name, each in state["tally"].items() if name in TOTALS})
         self.uncounted = deque(Finished(Episode(*own), *rest) for own, *rest in state["uncounted"])

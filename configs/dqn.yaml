@@ -5,6 +5,7 @@ model:
     class_path: enndqn.networks.MLP
     init_args:
       hidden: [64, 64]
+  batch_size: 96
   num_indices: 1
   epsilon: 0.05
   epsilon_decay_steps: 10_000

@@ -3,10 +3,13 @@ model:
   enn:
     class_path: enndqn.networks.Epinet
     init_args:
+      hidden: [64, 64]
+      epinet_hidden: [64]
       index_dim: 4
       sphere: true
       shortcut: true
   adam_epsilon: 1e-4
+  batch_size: 96
   num_indices: 8
   acting_indices: 2
   redraw_chance: 0.01

@@ -10,12 +10,13 @@ if not Path(__file__).with_name("envs").is_dir():
 
 if TYPE_CHECKING:
     from enndqn.agent.agent import Agent
+    from enndqn.agent.rollouts import evaluate
     from enndqn.callbacks.collector import Collector
     from enndqn.errors import UserError
     from enndqn.policy import Policy, load
     from enndqn.training.module import ENNDQN
 
-__all__ = ["ENNDQN", "Agent", "Collector", "Policy", "UserError", "load"]
+__all__ = ["ENNDQN", "Agent", "Collector", "Policy", "UserError", "evaluate", "load"]
 
 _HOMES = {
     "Agent": "agent.agent",
@@ -23,6 +24,7 @@ _HOMES = {
     "Collector": "callbacks.collector",
     "Policy": "policy",
     "UserError": "errors",
+    "evaluate": "agent.rollouts",
     "load": "policy",
 }
 _MODULES = ("envs", "exploration", "losses", "metrics", "networks")

@@ -39,14 +39,14 @@ def require_known(given: Iterable[str], known: Collection[str], prefix: str = ""
             raise UserError(f"Unknown setting {prefix}{name}.{suggest(str(name), known)}")
 
 
-def require_unchanged(name: str, before: Any, after: Any) -> None:
+def require_unchanged(name: str, before: Any, after: Any, when: str = "on resume") -> None:
     """For a setting that a saved run was made from. The message names the innermost change."""
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
-            require_unchanged(f"{name}.{key}", before.get(key), after.get(key))
+            require_unchanged(f"{name}.{key}", before.get(key), after.get(key), when)
     elif _plain(before) != _plain(after):
         raise UserError(
-            f"{name} cannot change on resume: the run has {before}, not {after}. Leave it as "
+            f"{name} cannot change {when}: the run has {before}, not {after}. Leave it as "
             "it was, or start a new run."
         )
 

@@ -113,6 +113,8 @@ class TemporalDifference(Loss):
             follows = (action >= 0) & (value > 0) & (value - taken < settings.cut_gap * (1 + value))
             if step < shape[0]:
                 taken = trail.reward[step] + trail.discount[step] * worth
+            else:  # The action's own value, before advantage learning widened its gap.
+                taken = taken + settings.advantage * (value - taken)
             worth = _at_most(torch.where(follows, taken, value), batch.ceiling)
         goal = batch.reward + batch.discount * worth
         if not settings.advantage:

@@ -4,24 +4,34 @@ import logging
 import os
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+from torch.utils.data import default_collate
 
-from enndqn.envs.spaces import GRID_SCALE, Field, Spaces
+from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError, require_between
 from enndqn.learning.scaling import ObservationScale
 from enndqn.losses import LOSSES, Loss
 from enndqn.networks import ENN, blueprint
 from enndqn.replay.observations import to_inputs
+from enndqn.replay.tensors import as_tensor, batch_of, flatten
 from enndqn.storage import checkpoints
 
 MEAN_OVER = 100  # indices behind the greedy policy's mean
 
 _say_once = cache(logging.getLogger(__name__).warning)
+
+
+class Prediction(NamedTuple):
+    action: Any  # [batch]
+    mean: Any  # [batch, actions]: of the values over indices, in the rewards' units
+    std: Any  # [batch, actions]
+    agreement: Any  # [batch]: the share of indices that choose `action`
 
 
 class Policy(nn.Module):
@@ -47,13 +57,14 @@ class Policy(nn.Module):
         self.enn = enn.eval().requires_grad_(False)
         self.scale, self._unit = scale, unit  # of the network's inputs and of its outputs
         self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
+        self.settings: dict[str, Any] = {}  # of the agent that it came from
         self.widening: dict[str, Any] = {"advantage": 0.0, "masked": False}
         self._description = description
-        self._spaces = Spaces.from_data(description["spaces"])
+        self.spaces = Spaces.from_data(description["spaces"])
         self._loss = loss  # which says what the network's outputs mean
         for name, table in [
-            ("_actions", self._spaces.choices.table),
-            ("_mask_columns", self._spaces.choices.mask_columns),
+            ("_actions", self.spaces.choices.table),
+            ("_mask_columns", self.spaces.choices.mask_columns),
         ]:
             self.register_buffer(name, torch.tensor(table), persistent=False)
         self.register_buffer("indices", self._draw(MEAN_OVER, 0) if indices is None else indices)
@@ -66,13 +77,14 @@ class Policy(nn.Module):
             q = np.where(legal, q, -np.inf)
         elif self.widening["masked"]:
             _say_once("This policy was trained with action masks, and `act` was given none.")
-        return self._spaces.choices.decode(int(q.argmax()))
+        return self.spaces.choices.decode(int(q.argmax()))
 
     def sample(self, seed: int | None = None) -> "Policy":
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
         index = self._draw(1, seed).to(self.indices.device)
         policy = Policy(self.enn, self.scale, self._unit, self._description, self._loss, index)
         policy.environment, policy.widening = self.environment, self.widening
+        policy.settings = self.settings
         return policy
 
     def q_values(
@@ -85,27 +97,60 @@ class Policy(nn.Module):
         """
         require_between("num_samples", num_samples, 1)
         q, legal = self._values(observation, self._draw(num_samples, seed), action_mask)
-        if self.widening["advantage"] and (legal is not None or not self.widening["masked"]):
-            best = (q if legal is None else q[:, legal]).max(1, keepdims=True)
-            q = q + self.widening["advantage"] * (best - q)
-        return q * self._unit
+        return self._in_own_units(
+            torch.tensor(q), None if legal is None else torch.tensor(legal)
+        ).numpy()
 
     def forward(self, observations: Any, action_mask: Tensor | None = None) -> Tensor:
         """`act` for a batch, in tensors only, so that `torch.export` can trace it."""
-        spaces, device = self._spaces, self.indices.device
+        q, legal = self._batch_values(observations, action_mask)
+        return self._actions[_best(q.mean(0), legal)]
+
+    def predict(self, observations: Any, action_mask: Any = None) -> Prediction:
+        """A batch's actions, with how sure of them the network is. Tensors give tensors.
+
+        The values of illegal actions mean nothing.
+        """
+        if isinstance(observations, list) and self.spaces.fields[0].path:  # of dicts or tuples
+            observations = tree_map(Tensor.numpy, default_collate(observations))
+        q, legal = self._batch_values(observations, action_mask)  # [indices, batch, actions]
+        chosen = _best(q.mean(0), legal)
+        agreement = (_best(q, legal) == chosen).float().mean(0)
+        q = self._in_own_units(q, legal)
+        spread = (q - q.mean(0)).square().mean(0).sqrt()
+        prediction = Prediction(self._actions[chosen], q.mean(0), spread, agreement)
+        if isinstance(self.spaces.fields[0].of(observations), Tensor):
+            return prediction
+        return Prediction(*(each.cpu().numpy() for each in prediction))
+
+    def predictor(self) -> nn.Module:
+        """`predict` as a module to export. It returns the four parts as a plain tuple."""
+        return _Predictor(self).eval()
+
+    def _batch_values(self, observations: Any, action_mask: Any) -> tuple[Tensor, Tensor | None]:
+        spaces, device = self.spaces, self.indices.device
         fields = spaces.vector_fields + spaces.image_fields
-        parts = {field: _batch_of(field, observations, device) for field in fields}
-        x = torch.cat([_flatten(*each) for each in parts.items()], dim=1)
-        q = self._loss.values(self.enn, self.scale(x), self.indices).mean(0)
+        parts = {field: batch_of(field, observations, device) for field in fields}
+        x = torch.cat([flatten(*each) for each in parts.items()], dim=1)
+        legal = None
         for mask in (action_mask, spaces.mask_field and parts[spaces.mask_field]):
             if mask is not None:
-                legal = torch.as_tensor(mask, device=device) != 0
-                if spaces.choices.masks_each_entry(tuple(legal.shape[1:])):
-                    legal = legal[:, self._mask_columns].all(-1)
-                q = q.masked_fill(~legal.flatten(1), -torch.inf)
-        if not torch.compiler.is_compiling() and q.amax(-1).isinf().any():
-            raise UserError("The action_mask allows no action.")
-        return self._actions[q.argmax(-1)]
+                own = as_tensor(mask, device) != 0
+                if spaces.choices.masks_each_entry(tuple(own.shape[1:])):
+                    own = own[:, self._mask_columns].all(-1)
+                legal = own.flatten(1) if legal is None else legal & own.flatten(1)
+        if legal is not None and not torch.compiler.is_compiling():  # An export cannot look.
+            if len(legal) != len(x):
+                raise UserError(f"There are {len(x)} observations, and {len(legal)} masks.")
+            if not legal.any(1).all():
+                raise UserError("The action_mask allows no action.")
+        return self._loss.values(self.enn, self.scale(x), self.indices), legal
+
+    def _in_own_units(self, q: Tensor, legal: Tensor | None) -> Tensor:
+        if self.widening["advantage"] and (legal is not None or not self.widening["masked"]):
+            best = (q if legal is None else q.masked_fill(~legal, -torch.inf)).amax(-1, True)
+            q = q + self.widening["advantage"] * (best - q)
+        return q * self._unit
 
     def make_env(self, **kwargs: Any) -> gymnasium.Env:
         """The environment that it trained on, with what its wrappers had learned, frozen."""
@@ -125,7 +170,7 @@ class Policy(nn.Module):
         }
         checkpoint = {
             "format_version": checkpoints.FORMAT,
-            "enndqn": {"description": self._description, "policy": own},
+            "enndqn": {"description": self._description, "settings": self.settings, "policy": own},
             "state_dict": {
                 name: each.clone() for name, each in self.state_dict().items() if name != "indices"
             },
@@ -141,7 +186,7 @@ class Policy(nn.Module):
     def _values(
         self, observation: Any, z: Tensor, action_mask: Any = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        vector, pixels, legal = self._spaces.encode(observation, action_mask)
+        vector, pixels, legal = self.spaces.encode(observation, action_mask)
         if legal is not None and not legal.any():
             raise UserError("The action_mask allows no action.")
         device = self.indices.device
@@ -150,33 +195,17 @@ class Policy(nn.Module):
         return values[:, 0].cpu().numpy(), legal
 
 
-def _batch_of(field: Field, observations: Any, device: torch.device) -> Tensor:
-    batch = torch.as_tensor(field.of(observations), device=device)
-    if batch.ndim == 0 or tuple(batch.shape[1:]) != field.shape:
-        wanted = ", ".join(map(str, ("batch", *field.shape)))
-        raise UserError(
-            f"{field.name} has shape {tuple(batch.shape)}, and a batch of them must be ({wanted}). "
-            "For a single one, use `act`."
-        )
-    if not torch.compiler.is_compiling():  # An export cannot look at values.
-        field.check(batch.detach().cpu().numpy())
-    return batch
+class _Predictor(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, observations: Any, action_mask: Tensor | None = None) -> tuple[Tensor, ...]:
+        return tuple(self.policy.predict(observations, action_mask))
 
 
-def _flatten(field: Field, batch: Tensor) -> Tensor:
-    """`Field.flatten` and the scaling of pixels, for a batch of tensors."""
-    if field.kind == "image":
-        return batch.permute(0, *(axis + 1 for axis in field.channels_first)).flatten(1) / 255
-    batch = batch[..., None].flatten(1)
-    if field.kind == "numbers":
-        return batch.float()
-    if field.kind == "grid":
-        return batch.float().log1p() / GRID_SCALE
-    one_hots = [
-        batch[:, i, None] == torch.arange(start, start + count, device=batch.device)
-        for i, (start, count) in enumerate(zip(field.starts, field.counts, strict=True))
-    ]
-    return torch.cat(one_hots, dim=1).float()
+def _best(q: Tensor, legal: Tensor | None) -> Tensor:
+    return (q if legal is None else q.masked_fill(~legal, -torch.inf)).argmax(-1)
 
 
 def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy:
@@ -207,6 +236,9 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     enn.load_state_dict(own["weights"], strict=False)
     policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
     policy.widening = own["widening"]
+    policy.settings = (
+        checkpoint["enndqn"].get("likely_settings", {}) | checkpoint["enndqn"]["settings"]
+    )
     policy.environment = checkpoints.unpack(checkpoint["environment"]) or None
     return policy
 

@@ -1,8 +1,14 @@
 """Calls an environment's `reset` and `step`, and names any breach of Gymnasium's contract."""
 
+import math
 import random
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
+from numbers import Real
+from statistics import fmean
 from typing import Any
 
 import gymnasium
@@ -11,6 +17,8 @@ import numpy as np
 from enndqn.errors import UserError
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
+# RecordEpisodeStatistics's return, length and clock time, and the columns that we write ourselves.
+_OURS = ("r", "l", "t", "episode", "step", "return", "regret", "total_regret", "rank")
 RESET = "reset(seed=..., options=...) must return (observation, info)"
 STEP = "step must return (observation, reward, terminated, truncated, info)"
 
@@ -86,6 +94,26 @@ def _lone_number(name: str, value: Any) -> float:
         except (TypeError, ValueError, RuntimeError, OverflowError):
             pass
     raise UserError(f"The environment's {name} must be a single value, not {value!r}.")
+
+
+def statistics_of(info: dict[str, Any]) -> dict[str, float]:
+    """The numbers that an episode's last `info` gives as `is_success`, or under `episode`."""
+    own = info.get("episode")
+    found = {"is_success": info["is_success"]} if "is_success" in info else {}
+    found |= {key: own[key] for key in own if key not in _OURS} if isinstance(own, dict) else {}
+    return {
+        re.sub(r"\W", "_", str(name)): float(value)  # which is fit for a column's name
+        for name, value in found.items()
+        if isinstance(value, Real | np.bool_) and math.isfinite(value)
+    }
+
+
+def mean_statistics(episodes: Iterable[dict[str, float]]) -> dict[str, float]:
+    """Each over the episodes that have it."""
+    values = defaultdict(list)
+    for name, value in chain.from_iterable(each.items() for each in episodes):
+        values[f"mean_{name}" if name != "is_success" else name].append(value)
+    return {name: fmean(each) for name, each in values.items()}
 
 
 def seed_globals(seed: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from enndqn.envs import learned
 from enndqn.envs.bsuite_env import BsuiteEnv
-from enndqn.envs.contract import Checked, seed_globals
+from enndqn.envs.contract import Checked, seed_globals, statistics_of
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
 
@@ -21,6 +21,7 @@ class Episode(NamedTuple):
     length: int = 0
     regret: float | None = None
     bsuite: dict[str, float] | None = None  # what it added to bsuite's counters
+    statistics: dict[str, float] | None = None  # the environment's own, once it has ended
 
 
 class Step(NamedTuple):
@@ -83,7 +84,7 @@ class Copy:
         self._place = self._before
 
     def _advance(self, action: int) -> Step:
-        resets, wrappers, actions, (total_reward, length, regret, _), _ = self._place
+        resets, wrappers, actions, (total_reward, length, regret, *_), _ = self._place
         raw, reward, terminated, truncated, info = self._checked.step(
             self.spaces.choices.decode(action)
         )
@@ -92,6 +93,7 @@ class Copy:
             regret = (regret or 0.0) + added
         episode = Episode(total_reward + reward, length + 1, regret, info.get("bsuite"))
         if reached is None or truncated:
+            episode = episode._replace(statistics=statistics_of(info))
             return Step(reward, reached, self.begin(resets), episode)
         actions.append(action)
         self._place = Place(resets, wrappers, actions, episode, reached)

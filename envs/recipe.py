@@ -64,7 +64,8 @@ class Recipe:
     wrappers: list[Any] = field(default_factory=list)
     mnist_dir: str | None = None
     task_seed: int = 0  # picks the problem of a bandit or a DeepSea, unless the id or kwargs do
-    wrapper_states: list[dict[str, Any]] = field(default_factory=list)  # to evaluate with
+    wrapper_states: list[dict[str, Any]] = field(default_factory=list)
+    learns: bool = False  # whether wrappers go on from those states, or are frozen in them
 
     @classmethod
     def of(
@@ -98,7 +99,7 @@ class Recipe:
             env = _wrap(env, wrapper)
         if self.wrapper_states:
             learned.restore(layers := learned.layers_of(env), self.wrapper_states)
-            learned.freeze(layers)
+            learned.freeze([] if self.learns else layers)
         return env
 
     def _by_id(self, id: str, extra: dict[str, Any]) -> gymnasium.Env:

@@ -29,6 +29,10 @@ class Observation(NamedTuple):
     pixels: np.ndarray  # uint8 [pixel count]: images, channels first
     legal: np.ndarray | None  # bool [actions], where the environment masks actions
 
+    def is_like(self, other: "Observation | None") -> bool:
+        """Whether the two are the same, but for their masks."""
+        return other is not None and all(map(np.array_equal, self[:2], other[:2]))
+
     @property
     def is_dead_end(self) -> bool:
         return self.legal is not None and not self.legal.any()
@@ -131,6 +135,17 @@ class Spaces:
         if not described.size:
             raise UserError("The environment's observations are empty. Check env.kwargs.")
         return described
+
+    def require_same(self, observations: Space, actions: Space, owner: str) -> None:
+        grids = any(field.kind == "grid" for field in self.fields)
+        if Spaces.of(observations, actions, grids) != self:
+            shapes = ", ".join(
+                f"{field.kind} {field.counts or field.shape}" for field in self.fields
+            )
+            raise UserError(
+                f"{owner} takes {shapes} and has {self.actions} actions, which does not fit this "
+                f"environment's {observations} and {actions}."
+            )
 
     def to_data(self) -> dict[str, Any]:
         fields = [field._asdict() for field in self.fields]

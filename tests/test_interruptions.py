@@ -201,7 +201,7 @@ def test_a_step_that_fails_in_one_copy_is_taken_back_in_the_others(monkeypatch):
 
 
 def test_a_failure_in_an_evaluation_leaves_the_run_saved(monkeypatch):
-    monkeypatch.setattr("enndqn.callbacks.evaluator.play", lambda *_: 1 / 0)
+    monkeypatch.setattr("enndqn.callbacks.evaluator.evaluate", lambda *_, **__: 1 / 0)
     with pytest.raises(UserError, match=r"(?s)evaluation at update 7.*ZeroDivision.*Resume with"):
         fit("run", f"{CATCH} --evaluation.every_n_steps 7")
     assert checkpoint("run")["global_step"] == 7

@@ -64,7 +64,7 @@ def targets(next_q, action, ceiling=None, q=None, legal=None, **settings):
 @pytest.mark.parametrize(
     ("next_q", "action", "expected"),
     [
-        # Each gap is under 0.1 × (1 + 9), so it follows to the end, and takes the last action's 8.5.
+        # Each gap is under 0.1 × (1 + 9), so it follows to the end, and takes that action's 8.5.
         ([[9, 8.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 + 4 / 4 + 8.5 / 8),
         ([[9, 8.5], [9, 8.5], [9, 7.5]], [0, 1, 1, 1], 1 + 2 / 2 + 4 / 4 + 9 / 8),
         ([[9, 8.5], [9, 7.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 + 9 / 4),
@@ -79,6 +79,10 @@ def targets(next_q, action, ceiling=None, q=None, legal=None, **settings):
 )
 def test_a_return_follows_the_stored_actions_while_their_gaps_are_small(next_q, action, expected):
     assert targets(next_q, action) == pytest.approx(expected)
+
+
+def test_a_return_ends_on_the_last_actions_value_with_its_gap_narrowed_again():
+    assert targets([[9.0, 8.2]], [0, 1], q=[0.0, 0], advantage=0.25) == pytest.approx(1 + 8.4 / 2)
 
 
 def test_the_ceiling_caps_the_next_states_value():

@@ -13,7 +13,6 @@ from torch.utils.data import default_collate
 
 import enndqn
 from enndqn import ENNDQN, Collector, UserError
-from enndqn.agent.rollouts import play
 from enndqn.envs.actions import Actions
 from enndqn.envs.copies import Copy
 from enndqn.envs.recipe import Recipe, canonical_id
@@ -54,7 +53,7 @@ def test_each_kind_of_mask_holds_in_training_in_evaluation_and_in_an_export(kind
     """Only the illegal action pays."""
     make = scripted(**MASKS[kind])
     policy, tally = trained(make)
-    assert tally.total_return == sum(play(policy, make(), 20, 0, True, 5)) == 0
+    assert tally.total_return == enndqn.evaluate(policy, make, mode="sampled")["mean_return"] == 0
     env = make()
     seen = [(env.reset(seed=seed)[0], forbid_the_cue(env.unwrapped)) for seed in range(8)]
     observations, masks = default_collate(seen)
@@ -196,7 +195,7 @@ def test_an_evaluation_that_does_not_end_says_so(capsys, monkeypatch):
     quieten()
     monkeypatch.setattr("enndqn.agent.rollouts.LONG_EPISODE", 3)
     policy = fit("run", f"--env.id Toy/Drip-v0 {QUICK} --trainer.max_steps 1").agent.policy()
-    play(policy, policy.make_env().unwrapped, 2, 0, False, max_steps=9)
+    enndqn.evaluate(policy, policy.make_env().unwrapped, 2, max_episode_steps=9)
     notices = capsys.readouterr().err
     assert notices.count("has not ended in 3 steps") == 1
     assert "2 of 2 episodes were cut off at 9 steps" in notices
@@ -247,7 +246,9 @@ def test_an_onnx_export_acts_as_the_policy_does_on_any_batch(kind):
     example, batch = default_collate(seen[:2]), default_collate(seen)
     leaves, tree = torch.utils._pytree.tree_flatten(example)
     shapes = tree.unflatten([{0: torch.export.Dim.DYNAMIC}] * len(leaves))
-    torch.onnx.export(policy.eval(), (example,), "a.onnx", dynamic_shapes=(shapes,))
+    torch.onnx.export(
+        policy.eval(), (), "a.onnx", kwargs={"observations": example}, dynamic_shapes=(shapes,)
+    )
     model = onnxruntime.InferenceSession("a.onnx")
     inputs = zip(model.get_inputs(), torch.utils._pytree.tree_leaves(batch), strict=True)
     (actions,) = model.run(None, {each.name: tensor.numpy() for each, tensor in inputs})

@@ -11,7 +11,6 @@ import torch
 
 import enndqn
 from enndqn.agent.health import Health
-from enndqn.agent.rollouts import play
 from enndqn.envs import spaces
 from enndqn.experiments.fit.arguments import Arguments
 from enndqn.learning.scaling import ObservationScale, RewardScale
@@ -211,7 +210,7 @@ def test_rewards_too_small_for_float32_are_named_and_break_nothing(capsys):
 
 def test_it_finds_its_way_along_the_cliff():
     policy = fit("run", "--env.id CliffWalking-v1 --trainer.max_steps 8000").agent.policy()
-    assert play(policy, policy.make_env(), 1, 0, False, 100)[0] >= -17
+    assert enndqn.evaluate(policy, episodes=1, max_episode_steps=100)["mean_return"] >= -17
 
 
 def test_values_beyond_what_the_rewards_allow_are_named_during_the_run(capsys):
@@ -254,7 +253,7 @@ def test_minigrid_needs_only_its_id_and_its_view_is_read_as_codes(capsys):
     assert capsys.readouterr().err.count("The text at mission is left out") == 1
     assert (agent.learner.path.name, agent.spaces.size) == ("fused kernel", 4 + 7 * 7 * 3)
     policy = agent.policy()
-    assert play(policy, policy.make_env(), 1, 0, False, 100)[0] > 0.9
+    assert enndqn.evaluate(policy, episodes=1, max_episode_steps=100)["mean_return"] > 0.9
 
 
 def test_a_run_of_the_first_edition_keeps_it_when_the_same_command_resumes_it():

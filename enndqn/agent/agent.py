@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
-import numpy as np
 import torch
 
-from enndqn.agent import state
+from enndqn.agent import logs, state
 from enndqn.agent.algorithm import Algorithm
 from enndqn.agent.settings import Settings
 from enndqn.envs.contract import as_flag, as_reward
@@ -82,9 +81,9 @@ class Agent(Algorithm):
             if not truncated:
                 raise UserError("The next_action_mask allows no action in mid-episode.")
             reached = None
-        if _same(seen, self._asked):
+        if seen.is_like(self._asked):
             seen = self._asked or seen
-        if not _same(seen, self._reached):  # The loop has reset the environment, or has several.
+        if not seen.is_like(self._reached):  # The loop has reset the environment, or has several.
             if self.replay.in_episode(0):
                 self.end_episode(0)
         elif seen.legal is not None:
@@ -95,6 +94,15 @@ class Agent(Algorithm):
         self._reached = None if truncated else reached
         with self.cpu_mode:
             self.count_steps(1)
+
+    def add_transitions(self, **arrays: Any) -> None:
+        """Learn from recorded steps as well, for good. The arrays have a row for each:
+
+        `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
+        and optionally `action_masks` and `next_action_masks`.
+        """
+        with self.cpu_mode:
+            self.remember_logs(logs.transitions(self.spaces, arrays))
 
     def update(self) -> float | None:
         """One update, and its loss. None until there is enough data."""
@@ -144,7 +152,3 @@ class Agent(Algorithm):
         )
         agent.load_state_dict(checkpoint)
         return agent
-
-
-def _same(first: Observation, second: Observation | None) -> bool:
-    return second is not None and all(map(np.array_equal, first[:2], second[:2]))

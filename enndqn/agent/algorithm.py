@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 from enndqn.agent import health
 from enndqn.agent.actor import Actor
 from enndqn.agent.health import Health
+from enndqn.agent.logs import Logged
 from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged
@@ -116,6 +117,26 @@ class Algorithm:
         self.reward_scale.observe(self.replay.clipped(reward))
         self.replay.add(copy, observation, action, reward, reached)
 
+    def remember_logs(self, logs: Sequence[Logged]) -> None:
+        """They count as steps, so enough of them take the place of the warm-up."""
+        observations: list[Observation] = []
+        steps, goes_on = [], False
+        for each in logs:
+            seen, reached = self.loss.stored(*each[:4])
+            if goes_on and seen.is_like(observations[-1]):  # Each observation is stored once.
+                observations[-1] = observations[-1] if seen.legal is None else seen
+            else:
+                observations.append(seen)
+            row = len(observations) - 1
+            observations += [] if reached is None else [reached]
+            steps.append((row, each.action, each.reward, len(observations) - 1))
+            goes_on = reached is not None and not each.ends
+        self.replay.add_logged(observations, steps)
+        for each in logs:
+            self.reward_scale.observe(self.replay.clipped(each.reward))
+        self.count_steps(len(logs))
+        self.health.begin_episode(slice(None), self.steps)
+
     def end_episode(self, copy: int) -> None:
         self.replay.end_episode(copy)
         self.actor.begin_episode(copy)  # 4
@@ -138,7 +159,7 @@ class Algorithm:
     @property
     def ready(self) -> bool:
         """Whether there is enough data for an update."""
-        return self.steps >= self.settings.warm_up_steps
+        return self.steps >= self.settings.warm_up_steps and not self.replay.is_empty
 
     @property
     def unit(self) -> float:
@@ -201,6 +222,7 @@ class Algorithm:
         enn.load_state_dict(self.learner.policy_weights(), strict=False)
         policy = Policy(enn.cpu(), scale.cpu(), self.unit, self.description, self.loss)
         policy.environment, policy.widening = self.environment() or None, self.widening
+        policy.settings = self.settings.to_data()
         return policy
 
     @property

@@ -1,10 +1,14 @@
 """Plays whole episodes with a policy that does not learn."""
 
 import logging
+from collections.abc import Callable
+from typing import Any, Literal
 
 import gymnasium
+import numpy as np
 
-from enndqn.envs.contract import Checked, own_globals, seed_globals
+from enndqn.envs.contract import Checked, mean_statistics, own_globals, seed_globals, statistics_of
+from enndqn.errors import UserError, require_between
 from enndqn.policy import Policy
 from enndqn.runtime.seeds import derive
 
@@ -14,11 +18,49 @@ MAX_EPISODE_STEPS = 100_000  # a greedy policy can circle forever where nothing 
 LONG_EPISODE = 5000  # steps, after which someone is probably wondering
 
 
-def play(
+def evaluate(
+    policy: Policy,
+    env: gymnasium.Env | str | Callable[[], gymnasium.Env] | None = None,
+    episodes: int = 20,
+    *,
+    mode: Literal["greedy", "sampled"] = "greedy",
+    seed: int = 0,
+    max_episode_steps: int = MAX_EPISODE_STEPS,
+) -> dict[str, Any]:
+    """The mean and the spread of a policy's returns, and the means of the episodes' statistics.
+
+    Args:
+        env: An environment, an id or a function that makes one. By default, the policy's own.
+        mode: Act on the mean over indices, or on a new index in each episode.
+    """
+    from enndqn.envs.recipe import Recipe  # bsuite takes a while to import
+
+    require_between("episodes", episodes, 1)
+    require_between("seed", seed, 0)
+    require_between("max_episode_steps", max_episode_steps, 1)
+    if not isinstance(policy, Policy):
+        raise UserError("evaluate takes a policy: agent.policy(), or enndqn.load(path).")
+    if mode not in ("greedy", "sampled"):
+        raise UserError(f"mode must be greedy or sampled, not {mode}.")
+    with policy.make_env() if env is None else Recipe.of(env, None, None, None).make() as made:
+        policy.spaces.require_same(made.observation_space, made.action_space, "The policy")
+        played = _play(policy, made, episodes, seed, mode == "sampled", max_episode_steps)
+        name = made.spec.id if made.spec else type(made.unwrapped).__name__
+    returns, statistics = zip(*played, strict=True)
+    return {
+        "env": env if isinstance(env, str) else name if env else (policy.environment or {})["id"],
+        "policy": mode,
+        "episodes": episodes,
+        "mean_return": float(np.mean(returns)),
+        "std_return": float(np.std(returns)),
+    } | mean_statistics(statistics)
+
+
+def _play(
     policy: Policy, env: gymnasium.Env, episodes: int, seed: int, sampled: bool, max_steps: int
-) -> list[float]:
-    """Each episode's return. The seeds are not those of any training episode's stream."""
-    checked, returns, cut_off, told = Checked(env), [], 0, False
+) -> list[tuple[float, dict[str, float]]]:
+    """Each episode's return and statistics. The seeds are not those of any training episode."""
+    checked, played, cut_off, told = Checked(env), [], 0, False
     with own_globals():
         for episode in range(episodes):
             actor = policy.sample(derive(seed, "evaluation index", episode)) if sampled else policy
@@ -39,7 +81,7 @@ def play(
                     )
             else:
                 cut_off += 1
-            returns.append(total)
+            played.append((total, statistics_of(info)))
     if cut_off:
         log.warning("%d of %d episodes were cut off at %d steps.", cut_off, episodes, max_steps)
-    return returns
+    return played

@@ -86,9 +86,9 @@ def _restore_rank(agent: Algorithm, saved: list[dict[str, Any]]) -> None:
     if agent.ranks.rank < len(saved):
         agent.actor.load_state_dict(own["actor"])
         agent.learner.generator.set_state(own["generator"])
+        agent.replay.load_state_dict(replay)
     else:  # A new rank borrows a replay's contents, and keeps its own random streams.
-        replay |= {"waiting": {}, "rng": agent.replay.rng.bit_generator.state}
-    agent.replay.load_state_dict(replay)
+        agent.replay.borrow(replay)
 
 
 def _say_what_moved(agent: Algorithm, saved: dict[str, Any]) -> None:

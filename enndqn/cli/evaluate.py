@@ -1,53 +1,54 @@
 """The `evaluate` command."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import gymnasium
-import numpy as np
 import torch
 from jsonargparse import ArgumentParser
 
-from enndqn.agent.rollouts import MAX_EPISODE_STEPS, play
-from enndqn.envs.recipe import Recipe, bsuite_experiment
-from enndqn.errors import UserError, require_between
+from enndqn.agent import rollouts
+from enndqn.envs.recipe import Recipe, canonical_id
+from enndqn.errors import UserError
 from enndqn.experiments import flags
 from enndqn.policy import load
 
 
-def evaluate(
-    ckpt_path: str,
-    episodes: int = 20,
-    policy: Literal["greedy", "sampled"] = "greedy",
-    seed: int = 0,
-    max_episode_steps: int = MAX_EPISODE_STEPS,
-    video: str | None = None,
-) -> dict[str, object]:
-    require_between("episodes", episodes, 1)
-    require_between("seed", seed, 0)
-    require_between("max_episode_steps", max_episode_steps, 1)
-    loaded = load(Path(ckpt_path).expanduser())
-    if loaded.environment is None:
-        raise UserError(f"{ckpt_path} names no environment. Evaluate a run's checkpoint instead.")
-    recipe = Recipe(**loaded.environment)
-    torch.manual_seed(seed)  # for an environment that draws from it
-    with recipe.make() if video is None else _recorded(recipe, Path(video)) as env:
-        returns = play(loaded, env, episodes, seed, policy == "sampled", max_episode_steps)
-    return {
-        "env": recipe.id,
-        "policy": policy,
-        "episodes": episodes,
-        "mean_return": float(np.mean(returns)),
-        "std_return": float(np.std(returns)),
-    }
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--ckpt_path", type=str, required=True)
+    parser.add_argument("--episodes", type=int, default=20)
+    parser.add_argument("--policy", type=Literal["greedy", "sampled"], default="greedy")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--max_episode_steps", type=int, default=rollouts.MAX_EPISODE_STEPS)
+    parser.add_argument("--video", type=str | None)
+    parser.add_argument("--env.id", type=str | None)
+    parser.add_argument("--env.kwargs", type=dict[str, Any] | None)
+    parser.add_argument("--env.wrappers", type=list[str | dict[str, Any]] | None)
+    parser.add_argument("--env.mnist_dir", type=str | None)
+    return parser
+
+
+def _recipe(own: dict[str, Any] | None, changes: dict[str, Any]) -> Recipe:
+    """The policy's environment with these changes. Another id has none of its kwargs."""
+    changes = {key: value for key, value in changes.items() if value is not None}
+    if own is None and "id" not in changes:
+        raise UserError("This policy names no environment. Give one with --env.id.")
+    recipe = Recipe(**own) if own else Recipe(changes["id"])
+    id = canonical_id(changes.get("id", recipe.id))
+    kwargs = (recipe.kwargs if id == recipe.id else {}) | changes.get("kwargs", {})
+    if changes.get("wrappers", recipe.wrappers) != recipe.wrappers:
+        changes["wrapper_states"] = []
+    return replace(recipe, **changes | {"id": id, "kwargs": kwargs})
 
 
 def _recorded(recipe: Recipe, folder: Path) -> gymnasium.Env:
     if any(folder.glob("evaluation-episode-*.mp4")):
         raise UserError(f"{folder} already holds videos. Give --video another folder.")
     cannot = UserError(f"{recipe.id} cannot render rgb_array frames, so leave out --video.")
-    if bsuite_experiment(recipe.id):
+    if recipe.experiment:
         raise cannot
     with recipe.make() as env:
         if "rgb_array" not in env.metadata.get("render_modes", ()):
@@ -63,13 +64,13 @@ def _recorded(recipe: Recipe, folder: Path) -> gymnasium.Env:
         raise UserError("--video needs the video extra: pip install '.[video]'.") from error
 
 
-def make_parser() -> ArgumentParser:
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_function_arguments(evaluate)
-    return parser
-
-
 def main(arguments: list[str]) -> None:
     options = flags.parse(make_parser(), flags.expand(arguments, "evaluate"))
     torch.set_num_threads(1)
-    print(json.dumps(evaluate(**options.as_dict())))
+    policy = load(Path(options.ckpt_path).expanduser())
+    recipe = _recipe(policy.environment, options.env.as_dict())
+    torch.manual_seed(options.seed)  # for an environment that draws from it
+    with recipe.make() if options.video is None else _recorded(recipe, Path(options.video)) as env:
+        limits = {"seed": options.seed, "max_episode_steps": options.max_episode_steps}
+        figures = rollouts.evaluate(policy, env, options.episodes, mode=options.policy, **limits)
+    print(json.dumps(figures | {"env": recipe.id}))

@@ -20,6 +20,9 @@ def _closing_summary(run: Run) -> str:
         lines.append(
             f"Mean return of the last {count} episode(s): {tally.recent_return:.4g}.{regret}"
         )
+    if summary["returns_from"] == "evaluation":
+        final, best = summary["final_return"], summary["best_return"]
+        lines.append(f"Return in the last evaluation: {final:.4g}. In the best: {best:.4g}.")
     if tally.is_deep_sea:
         solved = tally.solved_episode
         lines.append(f"DeepSea solved at episode {solved:,}." if solved else "DeepSea not solved.")

@@ -22,13 +22,15 @@ Train an agent, or continue a run.
   python -m enndqn fit --ckpt_path runs/a/checkpoints/last.ckpt --env.max_episodes 2000
 
 The run
-  --config NAME|FILE          a YAML file, recommended (the default), bsuite/NET or
-                              neural_bandit/NET, where NET is mlp, ensemble, dropout,
-                              hypermodel, ensemble_plus or epinet
+  --config NAME|FILE          a YAML file, recommended (the default), dqn, minatar, atari,
+                              bsuite/NET or neural_bandit/NET, where NET is mlp, ensemble,
+                              dropout, hypermodel, ensemble_plus or epinet
   --seed_everything N         seeds all of it (default 0)
   --trainer.default_root_dir  the run folder (default: a new one under runs/)
   --trainer.max_steps N       stop after N updates in all
   --ckpt_path FILE|last       continue that run; last starts the folder's run if it has none
+  --data FILE|ID              start from recorded transitions: an .npz, or a Minari dataset
+  --init_from FILE            start from that checkpoint's network; see also --keep_replay
 
 The environment
   --env.id ID                 catch/0, CartPole-v1, my_module:Maze-v0, enndqn/NeuralBandit-v0
@@ -41,7 +43,8 @@ The agent
   --model.enn NET|CLASS_PATH  another network, with the paper's settings around it
   --model.enn.prior_scale X   the network's arguments; this one sets how much it explores
   --model.learning_rate X     also --model.discount, --model.batch_size, --model.replay_size
-  --model.compile false       run plain PyTorch instead of the tuned update
+  --model.exploration RULE    thompson, ucb, ids or a class path; also --model.loss
+  --model.compile false       run plain PyTorch instead of a fast path
 
 Devices and checkpoints
   --trainer.devices N         processes on this machine, with --trainer.strategy ddp
@@ -60,6 +63,7 @@ Play episodes with a trained agent. The last line of output is JSON.
   --policy greedy|sampled  act on the mean over indices (default), or on a new index each episode
   --seed N               seeds the episodes and the indices (default 0)
   --max_episode_steps N  cut off an episode that lasts this long (default 100000)
+  --env.kwargs JSON      try a changed task; also --env.id and --env.wrappers
   --video DIR            record each episode there; needs the `video` extra""",
     "testbed": """\
 Train a network on a Neural Testbed problem, and score its marginal and joint predictions.
@@ -94,7 +98,8 @@ Run every combination of configs, environments and seeds. Run it again to finish
   --ray_address ADDRESS  run on that Ray cluster instead; needs the `ray` extra
   --out DIR            holds a run folder for each combination""",
     "report": """\
-Draw the paper's figures for the runs in a folder.
+Draw learning curves and rank the agents, for a run or a folder of runs. Runs of the paper's
+experiments get its figures too.
 
   python -m enndqn report DIR
 

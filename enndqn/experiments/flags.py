@@ -68,7 +68,7 @@ def _tidy(flag: str, known: list[str]) -> str:
         hint = f" Did you mean {same_ending[0]}?" if same_ending else suggest(key, known)
         raise UserError(f"Unknown setting {key}.{hint}")
     if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d{1,2}", value) and not key.endswith(
-        ("dir", "path", "out")
+        ("dir", "path", "out", "data", "init_from")
     ):
         value = str(int(float(value))) if float(value).is_integer() else value
     if key.rpartition(".")[2] == "enn":

@@ -15,6 +15,7 @@ from enndqn.runtime import limits
 log = logging.getLogger(__name__)
 
 SPARSE_RATIO = 8  # sparse storage lasts while at most one entry in this many is non-zero
+CHUNK = 4096  # rows moved at a time, so that loading makes no third copy
 TRANSITION_BYTES = 28  # what the ring keeps beside each observation
 
 
@@ -122,15 +123,25 @@ class ObservationStore:
             )
         return torch.device("cpu")
 
-    def state_dict(self, used: int) -> dict[str, Any]:
-        # A slice would be saved with the whole of its storage.
-        return {
-            name: table[:used].to("cpu", copy=used < self.rows)
-            for name, table in self.tables.items()
-        }
+    def resize(self, rows: int) -> None:
+        """Keeps the first rows."""
+        extra, self.rows = rows - self.rows, rows
+        if self.tables and extra:
+            row_bytes = sum(table[0].nbytes for table in self.tables.values())
+            limits.require_memory(rows * row_bytes, "The replay with its logs", "Give it fewer.")
+            pad = torch.nn.functional.pad
+            self.tables = {
+                n: pad(t, (0, 0, 0, extra), value=n == "legal") for n, t in self.tables.items()
+            }
+            self._view()
 
-    def load_state_dict(self, state: dict[str, Tensor], kept: np.ndarray) -> None:
-        """Put the saved rows that are `kept` into the first rows."""
+    def state_dict(self, rows: np.ndarray) -> dict[str, Any]:
+        if len(rows) == self.rows:  # with no copy, where a copy would be largest
+            return {name: table.cpu() for name, table in self.tables.items()}
+        return {name: table[torch.from_numpy(rows)].cpu() for name, table in self.tables.items()}
+
+    def load_state_dict(self, state: dict[str, Tensor], kept: np.ndarray, rows: np.ndarray) -> None:
+        """Put the saved rows that are `kept` into `rows`."""
         self.tables, self._arrays = {}, {}
         if not state:  # saved before its first step
             return
@@ -138,4 +149,7 @@ class ObservationStore:
         if "legal" in state:
             self._add_legal(state["legal"].shape[1])
         for name, saved in state.items():
-            self.tables[name][: len(kept)] = saved[torch.from_numpy(kept)]
+            for start in range(0, len(rows), CHUNK):
+                part = slice(start, start + CHUNK)
+                own = saved[torch.from_numpy(kept[part])].to(self._home)
+                self.tables[name][torch.from_numpy(rows[part])] = own

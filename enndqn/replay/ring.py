@@ -1,5 +1,6 @@
 """A ring of transitions, sampled with replacement."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from enndqn.replay.observations import ObservationStore
 from enndqn.settings.groups import Group, setting
 
 NO_SUCCESSOR = -1
+LOGGED_SHARE = (0.1, 0.5)  # the least and the most of a batch, once there are other transitions
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Replay:
     overwriting the oldest never breaks one.
 
     With `trails`, a batch lists each of the `n_steps`. Otherwise their rewards come summed.
+
+    Logged transitions have rows of their own after the ring's, which nothing overwrites.
     """
 
     def __init__(
@@ -63,7 +67,8 @@ class Replay:
         self.rng = np.random.default_rng(seed)
         self._limit = 1.0 if settings.clip_rewards else np.inf
         self.outlier_limit: float | None = None  # on each reward of a batch, before any sum
-        self._used = self._cursor = 0
+        self._used = self._cursor = self._logged = 0
+        self.is_empty = True
         self._waiting: dict[int, int] = {}  # each copy's row for its current observation
 
     @cached_property
@@ -86,10 +91,30 @@ class Replay:
         )
         if reached is not None:
             successor = self._waiting[copy] = self._append(reached)
-        steps = self._steps
+        self._link(row, action, reward, successor)
+
+    def _link(self, row: int, action: int, reward: float, successor: int) -> None:
+        steps, self.is_empty = self._steps, False
         steps.action[row], steps.raw_reward[row], steps.successor[row] = action, reward, successor
         steps.reward[row] = self.clipped(reward)
-        steps.discount[row] = 0.0 if reached is None else self.settings.discount
+        steps.discount[row] = 0.0 if successor == row else self.settings.discount
+
+    def add_logged(
+        self, observations: Sequence[Observation], steps: Sequence[tuple[int, int, float, int]]
+    ) -> None:
+        """A step is a place in `observations`, an action, a reward and the successor's place."""
+        start = self.rows + self._logged
+        self._make_room_for_logs(self._logged + len(observations))
+        for row, observation in enumerate(observations, start):
+            self.observations.write(row, observation)
+        for row, action, reward, successor in steps:
+            self._link(start + row, action, reward, start + successor)
+
+    def _make_room_for_logs(self, count: int) -> None:
+        self.observations.resize(self.rows + count)
+        kept = self.rows + min(count, self._logged)
+        self._steps = Transitions(*(np.resize(each, self.rows + count) for each in self._steps))
+        self._steps.successor[kept:], self._logged = NO_SUCCESSOR, count
 
     def clipped(self, reward: float) -> float:
         return min(max(reward, -self._limit), self._limit)
@@ -114,6 +139,14 @@ class Replay:
 
     def _draw(self, count: int) -> np.ndarray:
         """Rows. The newest share s of them gets the share s^(1 / recency) of the draws."""
+        if not self._logged:
+            return self._draw_from_ring(count)
+        share = np.clip(self._logged / (self._logged + self._used), *LOGGED_SHARE)
+        logged = self.rng.binomial(count, share) if self._used else count
+        old = self.rows + self.rng.integers(self._logged, size=logged)
+        return np.concatenate([old, self._draw_from_ring(count - logged)]) if self._used else old
+
+    def _draw_from_ring(self, count: int) -> np.ndarray:
         if self.settings.recency == 1:
             return self.rng.integers(self._used, size=count)
         ages = self._used * self.rng.random(count) ** self.settings.recency
@@ -169,47 +202,63 @@ class Replay:
 
     def rewards(self) -> np.ndarray:
         """Those that it holds, as they are learned from."""
-        steps = self._steps
-        return steps.reward[: self._used][steps.successor[: self._used] != NO_SUCCESSOR]
+        rows = self._rows_in_use()
+        return self._steps.reward[rows[self._steps.successor[rows] != NO_SUCCESSOR]]
 
     def newest_inputs(self, limit: int) -> Inputs:
+        """If the ring has too few, logged ones make up the number, evenly spread."""
         rows = np.arange(self._cursor - min(limit, self._used), self._cursor) % self.rows
-        return self.observations.inputs(rows)
+        more = min(limit - len(rows), self._logged)
+        logged = self.rows + np.arange(more) * self._logged // max(more, 1)
+        return self.observations.inputs(np.concatenate([rows, logged]))
+
+    def _rows_in_use(self) -> np.ndarray:
+        return np.concatenate([np.arange(self._used), self.rows + np.arange(self._logged)])
 
     def state_dict(self) -> dict[str, Any]:
-        saved = ("action", "raw_reward", "successor")
+        saved, rows = ("action", "raw_reward", "successor"), self._rows_in_use()
         return {
             "rows": self.rows,
+            "logged": self._logged,
             "cursor": self._cursor,
             "waiting": dict(self._waiting),
             "rng": self.rng.bit_generator.state,
-            "observations": self.observations.state_dict(self._used),
-            "transitions": {name: getattr(self._steps, name)[: self._used] for name in saved},
+            "observations": self.observations.state_dict(rows),
+            "transitions": {name: getattr(self._steps, name)[rows] for name in saved},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A smaller replay than the saved one keeps the newest rows."""
-        used = len(state["transitions"]["action"])
+        """A smaller replay than the saved one keeps the newest rows, and all the logged ones."""
+        logged = state.get("logged", 0)  # Format 1 has none.
+        used = len(state["transitions"]["action"]) - logged
         kept, self._cursor = np.arange(used), state["cursor"]
         if state["rows"] != self.rows:
             kept = np.roll(kept, -state["cursor"])[-self.rows :]  # oldest first
             self._cursor = len(kept) % self.rows
         self._used = len(kept)
-        moved_to = np.full(used + 1, NO_SUCCESSOR)  # the extra entry maps NO_SUCCESSOR to itself
-        moved_to[kept] = np.arange(len(kept))
+        self.observations.tables.clear()
+        self._make_room_for_logs(logged)
+        places = np.concatenate([kept, used + np.arange(logged)])  # in the saved arrays
+        before, rows = (
+            np.where(places < used, places, places - used + state["rows"]),
+            self._rows_in_use(),
+        )
+        # The extra entry maps NO_SUCCESSOR to itself.
+        moved_to = np.full(state["rows"] + logged + 1, NO_SUCCESSOR)
+        moved_to[before] = rows
         self._waiting = {copy: int(moved_to[row]) for copy, row in state["waiting"].items()}
         self.rng.bit_generator.state = state["rng"]
-        self.observations.load_state_dict(state["observations"], kept)
+        self.observations.load_state_dict(state["observations"], places, rows)
 
-        saved = {name: column[kept] for name, column in state["transitions"].items()}
+        saved = {name: column[places] for name, column in state["transitions"].items()}
         successor, reward = moved_to[saved["successor"]], saved["raw_reward"]
-        discount = np.where(saved["successor"] == kept, 0.0, self.settings.discount)
-        columns = (
-            saved["action"],
-            reward,
-            successor,
-            reward.clip(-self._limit, self._limit),
-            discount,
-        )
+        discount = np.where(successor == rows, 0.0, self.settings.discount)
+        clipped = reward.clip(-self._limit, self._limit)
+        columns = (saved["action"], reward, successor, clipped, discount)
         for column, values in zip(self._steps, columns, strict=True):
-            column[: len(kept)] = values
+            column[rows] = values
+        self.is_empty = (successor == NO_SUCCESSOR).all()
+
+    def borrow(self, state: dict[str, Any]) -> None:
+        """Another replay's contents, without its episodes in progress or its random stream."""
+        self.load_state_dict(state | {"waiting": {}, "rng": self.rng.bit_generator.state})

@@ -11,20 +11,23 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     saved = dict(checkpoint["enndqn"])
     checkpoint = {"environment": None} | checkpoint | {"enndqn": saved, "loop": [None, None]}
     saved["policy"] = saved["policy"] | {"widening": {"advantage": 0.0, "masked": False}}
+    description = saved["description"]
+    saved["settings"] = {name: description[name] for name in ("enn", "torso", "loss")}
+    saved["settings"] |= {"bear_outliers": False, "read_grids": False}
+    was_recommended = description["enn"]["init_args"].get("sphere")
+    saved["likely_settings"] = configs.model_of("recommended_1") if was_recommended else {}
     if "ranks" not in saved:  # a policy
         return checkpoint
     unseen = {"exploration": {}, "visited": [[]] * len(saved["ranks"][0]["actor"]["indices"])}
     saved["ranks"] = [own | {"loss": {}, "actor": own["actor"] | unseen} for own in saved["ranks"]]
-    first, description = saved["ranks"][0], saved["description"]
+    first = saved["ranks"][0]
     copies, indices = first["actor"]["indices"].shape[:2]
-    saved["settings"] = {name: description[name] for name in ("enn", "torso", "loss")}
     saved["settings"] |= {"exploration": "thompson", "acting_indices": indices}
-    saved["settings"] |= {"bear_outliers": False, "read_grids": False}
     saved["edition"] = "recommended_1"
     if config := checkpoint.get("config"):
         saved["settings"] |= config["model"] | {"seed": config["seed_everything"]}
     else:  # A plain Trainer saved no settings, so go by what they left behind.
-        saved["likely_settings"] = _likely(checkpoint, first["replay"]["rows"] - copies)
+        saved["likely_settings"] |= _likely(checkpoint, first["replay"]["rows"] - copies)
     environment = checkpoint["environment"] or {}
     is_bandit = environment.get("id") == "enndqn/NeuralBandit-v0"
     saved["temperature"] = environment["kwargs"].get("temperature", 0.01) if is_bandit else 1.0
@@ -33,9 +36,7 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def _likely(checkpoint: dict[str, Any], replay_size: int) -> dict[str, Any]:
-    saved = checkpoint["enndqn"]
-    was_recommended = saved["description"]["enn"]["init_args"].get("sphere")
-    likely = configs.model_of("recommended_1") if was_recommended else {}
+    saved, likely = checkpoint["enndqn"], {}
     for state in checkpoint.get("optimizer_states", []):
         (group,) = state["param_groups"]
         likely |= {"learning_rate": group["lr"], "adam_epsilon": group["eps"]}

@@ -28,6 +28,8 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.episodes = self.path / "episodes.csv"
         self.bsuite = self.path / "bsuite.csv"
+        self.evaluation = self.path / "evaluation.csv"
+        self.tables = (self.episodes, self.bsuite, self.evaluation)
         self.last = self.path / "checkpoints" / "last.ckpt"
         self.best = self.path / "checkpoints" / "best.ckpt"
         self.events = self.path / "tensorboard"

@@ -13,6 +13,7 @@ from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch import Generator, nn
 
 from enndqn.agent.settings import Settings
+from enndqn.agent.tuning import settings_of
 from enndqn.callbacks.checkpointer import Saving
 from enndqn.callbacks.collector import Collector
 from enndqn.callbacks.evaluator import Evaluation
@@ -68,6 +69,12 @@ class Arguments(SeedingCLI):
         parser.add_argument(
             "--ckpt_path", type=str | None, help="A checkpoint to continue, or last."
         )
+        for name, kind, default, help in [
+            ("data", str | None, None, "Transitions to start from: an .npz, or a Minari id."),
+            ("init_from", str | None, None, "A checkpoint whose network a new run starts from."),
+            ("keep_replay", bool, False, "With init_from, start from its replay too."),
+        ]:
+            parser.add_argument(f"--{name}", type=kind, default=default, help=help)
         parser.add_class_arguments(Collector, "env", skip={"id"}, instantiate=False)
         parser.add_argument("--env.id", default="deep_sea/0", type=str, help=ID_HELP)
         for each in fields(Settings):
@@ -118,6 +125,27 @@ class Arguments(SeedingCLI):
         flags = [*configs.as_flags(checkpoint["config"]), *own]
         self.config = flagging.parse(self.parser, flags)
         return checkpoint
+
+    def start_from_source(self) -> dict[str, Any] | None:
+        """Read `init_from`, and put its agent's settings and its environment beneath the flags."""
+        if self.config.init_from is None:
+            if self.config.keep_replay:
+                raise UserError("keep_replay needs init_from.")
+            return None
+        source = checkpoints.read(Path(self.config.init_from).expanduser())
+        env = checkpoints.unpack(source["environment"] or {})
+        named = any(flag.lower().startswith("--env.id=") for flag in self.flags)
+        if not env and not named:
+            raise UserError(f"{self.config.init_from} names no environment. Give an --env.id.")
+        same_id = env and (not named or canonical_id(self.config.env.id) == env["id"])
+        kept = {key: env[key] for key in ("id", "kwargs", "wrappers")} if same_id else {}
+        model = settings_of(source)
+        Settings.of(model, {})  # which refuses parts that only Python can make
+        flags = [*configs.as_flags({"model": model, "env": kept}), *self.flags]
+        changed = self.config.env.kwargs or {}
+        self.config = flagging.parse(self.parser, flags)
+        self.config.env.kwargs = kept.get("kwargs", {}) | changed or None
+        return source
 
     def settings(self) -> dict[str, Any]:
         """Every setting as plain data. The folder is left out, so that these can start another."""

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -14,6 +15,7 @@ from enndqn.agent.naming import name_of
 from enndqn.callbacks.checkpointer import AtomicIO, Checkpointer, Saving
 from enndqn.callbacks.collector import Collector
 from enndqn.callbacks.evaluator import Evaluation, Evaluator
+from enndqn.callbacks.head_start import HeadStart
 from enndqn.callbacks.progress import Progress
 from enndqn.callbacks.recorder import Recorder
 from enndqn.callbacks.signals import Abandoned, Signals
@@ -21,6 +23,7 @@ from enndqn.errors import UserError
 from enndqn.experiments.fit import resume
 from enndqn.experiments.fit.arguments import Arguments
 from enndqn.runtime.devices import working_accelerator
+from enndqn.storage import checkpoints
 from enndqn.storage.runs import RunFolder
 from enndqn.training.internals import become_first_rank, is_first_rank
 from enndqn.training.module import ENNDQN
@@ -33,6 +36,7 @@ class Run:
     def __init__(
         self, arguments: Arguments, folder: RunFolder | None, checkpoint: dict[str, Any] | None
     ) -> None:
+        source = arguments.start_from_source() if checkpoint is None else None
         arguments.seed_everything()
         settings = arguments.settings()
         self.module = ENNDQN(**settings["model"], seed=settings["seed_everything"])
@@ -42,10 +46,16 @@ class Run:
         name, seed = name_of(self.module.settings), settings["seed_everything"]
         self.folder = folder or RunFolder.new(settings["env"]["id"], name, f"seed{seed}")
         self.collector = Collector(**settings["env"])
+        trained_on = checkpoints.unpack(source["environment"] or {}) if source else {}
+        if trained_on.get("wrappers") == self.collector.recipe.wrappers:
+            states = trained_on.get("wrapper_states", [])  # The network expects what they learned.
+            self.collector.recipe = replace(
+                self.collector.recipe, wrapper_states=states, learns=True
+            )
         self.ending = self.collector.ending
         self.signals = Signals(self.ending)
         self.recorder = Recorder(self.folder, self.collector, settings)
-        self.trainer = self._trainer(arguments, settings, checkpoint)
+        self.trainer = self._trainer(arguments, settings, checkpoint, source)
         check_trainer(self.trainer, self.module.settings)  # before a strategy starts its processes
 
     @property
@@ -53,13 +63,20 @@ class Run:
         return self.module.agent
 
     def _trainer(
-        self, arguments: Arguments, settings: dict[str, Any], checkpoint: dict[str, Any] | None
+        self,
+        arguments: Arguments,
+        settings: dict[str, Any],
+        checkpoint: dict[str, Any] | None,
+        source: dict[str, Any] | None,
     ) -> Trainer:
         options = arguments.trainer_options()
         callbacks: list[Callback] = [self.signals, self.collector, self.recorder]
+        if checkpoint is None:
+            callbacks.append(HeadStart(source, settings["keep_replay"], settings["data"]))
         evaluation, saving = Evaluation(**settings["evaluation"]), Saving(**settings["checkpoint"])
         if evaluation.every_n_steps or "Evaluator" in (checkpoint or {}).get("callbacks", ()):
-            callbacks.append(Evaluator(self.collector, evaluation, self.folder.best))
+            self.recorder.evaluator = Evaluator(self.collector, evaluation, self.folder.best)
+            callbacks.append(self.recorder.evaluator)
         if options["enable_progress_bar"] is not False:
             callbacks.append(Progress(self.ending))
         if options["enable_checkpointing"] is not False:

@@ -9,7 +9,7 @@ import matplotlib.style
 import pandas as pd
 
 from enndqn.envs.bsuite_rules import DEEP_SEAS
-from enndqn.experiments.report import bandit, predictions, scores, suite
+from enndqn.experiments.report import bandit, curves, predictions, ranking, scores, suite
 from enndqn.experiments.report.data import find_runs
 from enndqn.experiments.report.page import write_page
 from enndqn.experiments.report.section import Section
@@ -24,9 +24,10 @@ FIGURES = {
     "figure7": "bsuite runs",
     "figure8": "bsuite runs",
 }
+OURS = ("figure[1-8]_*", "deep_sea.*", "curves_*", "ranking*.csv")
 LISTED = [
     *("agent", "env", "variant", *predictions.PROBLEM, "seed", "finished", "episodes", "updates"),
-    *("total_regret", "solved_episode", *predictions.KINDS, "seconds"),
+    *("final_return", "total_regret", "solved_episode", *predictions.KINDS, "seconds"),
 ]
 
 
@@ -34,7 +35,7 @@ def report(root: Path) -> Path:
     runs, notices = find_runs(root)
     folder = root / "report"
     # Only what an earlier report wrote, which might otherwise outlive the runs behind it.
-    for stale in [*folder.glob("figure[1-8]_*"), *folder.glob("deep_sea.*")]:
+    for stale in (path for pattern in OURS for path in list(folder.glob(pattern))):
         stale.unlink()
     shutil.rmtree(folder / "bsuite", ignore_errors=True)
     if unfinished := int((~runs.finished).sum()):
@@ -47,13 +48,29 @@ def report(root: Path) -> Path:
         warnings.simplefilter("ignore", RuntimeWarning)  # the spread of a single seed
         sections = sorted(filter(None, _figures(runs, folder)), key=_place)
         drawn = {section.name.partition("_")[0] for section in sections}
-        if missing := [
-            f"Figure {name[-1]} needs {need}" for name, need in FIGURES.items() if name not in drawn
-        ]:
+        paper = bool(sections)
+        if paper and (
+            missing := [
+                f"Figure {name[-1]} needs {need}"
+                for name, need in FIGURES.items()
+                if name not in drawn
+            ]
+        ):
             notices.append(f"Not drawn: {'; '.join(missing)}.")
+        sections = [*_on_returns(runs), *sections]
         listing = runs.reindex(columns=LISTED).dropna(axis=1, how="all").set_index("agent")
         sections.append(Section("runs", "Every run", f"{len(runs):,} run(s).", listing))
-        return write_page(folder, root.resolve().name, sections, notices)
+        return write_page(folder, root.resolve().name, sections, notices, paper)
+
+
+def _on_returns(runs: pd.DataFrame) -> Iterator[Section]:
+    if "final_return" not in runs or (runs := ranking.with_returns(runs)).empty:
+        return
+    yield ranking.ranking_section(runs)
+    yield from filter(None, [ranking.overall_section(runs)])
+    yield from curves.curve_sections(runs)
+    if len(runs) == 1:
+        yield from filter(None, [curves.diagnostics_section(runs.folder.iloc[0])])
 
 
 def _place(section: Section) -> tuple[bool, str]:

@@ -45,9 +45,23 @@ def _row(folder: RunFolder) -> dict[str, Any]:
         variant["copies"] = copies
     kinds = {"testbed": "testbed", "enndqn/NeuralBandit-v0": "bandit"}
     scored = summary["env"] in sweep.SETTINGS and not variant and folder.bsuite.exists()
+    for table in (folder.episodes, folder.evaluation):
+        if table.exists():
+            pd.read_csv(table, nrows=0)  # Let a damaged file cost only its own run.
     if scored and pd.read_csv(folder.bsuite)["episode"].empty:
         raise UserError(f"{folder.bsuite.name} has no rows.")
+    if "episodes" in summary and "final_return" not in summary and folder.episodes.exists():
+        means = pd.read_csv(folder.episodes)["return"].rolling(20, min_periods=1).mean()
+        if len(means):  # Format 1 kept no returns in its summary.
+            best = means[min(20, len(means)) - 1 :].max()
+            summary |= {
+                "final_return": means.iloc[-1],
+                "best_return": best,
+                "returns_from": "training",
+            }
+    changed = {key: variant[key] for key in ("kwargs", "wrappers") if key in variant}
     return summary | {
+        "task": f"{summary['env']} {json.dumps(changed)}" if changed else summary["env"],
         "agent": folder.read_job().get("agent", name),
         "kind": kinds.get(summary["env"], "bsuite" if scored else "other"),
         "variant": json.dumps(variant) if variant else "",

@@ -11,13 +11,16 @@ from enndqn.experiments.report.section import Section
 from enndqn.storage import files
 
 
-def write_page(folder: Path, title: str, sections: list[Section], notices: list[str]) -> Path:
+def write_page(
+    folder: Path, title: str, sections: list[Section], notices: list[str], paper: bool
+) -> Path:
     template = jinja2.Template(
         Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True
     )
     shown = [_write_section(folder, section) for section in sections]
     files.write(
-        folder / "index.html", template.render(title=title, sections=shown, notices=notices)
+        folder / "index.html",
+        template.render(title=title, sections=shown, notices=notices, paper=paper),
     )
     return folder / "index.html"
 

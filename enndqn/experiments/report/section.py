@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from enndqn.settings.configs import NETWORK_NAMES as NETWORKS
 
 PALETTE = ["#7f7f7f", "#e69f00", "#009e73", "#cc79a7", "#0072b2", "#d55e00"]
-EXTRA = ["#000000", "#56b4e9", "#8c564b", "#bcbd22", "#9467bd", "#17becf"]
+EXTRA = ["#1f3a93", "#e8590c", "#000000", "#56b4e9", "#8c564b", "#bcbd22", "#9467bd", "#17becf"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Section:
 
 def colours(agents: Iterable[str]) -> dict[str, str]:
     """The paper's networks keep their colours in every figure."""
-    others = sorted(set(agents) - set(NETWORKS))
+    others = sorted(set(agents) - set(NETWORKS), key=lambda name: (name != "recommended", name))
     paper = dict(zip(NETWORKS, PALETTE, strict=True))
     return paper | {name: EXTRA[i % len(EXTRA)] for i, name in enumerate(others)}
 

@@ -270,7 +270,14 @@ def _rows(x: tuple[Array, Array], step: int, batch: int) -> Inputs:
 
 @helper
 def _follow(
-    worth: Array, q: Array, best: Array, trail: Trail, step: int, cut_gap: float, ceiling: float
+    worth: Array,
+    q: Array,
+    best: Array,
+    trail: Trail,
+    step: int,
+    cut_gap: float,
+    advantage: float,
+    ceiling: float,
 ) -> None:
     """Move `worth` back to the state of `step`, as `TemporalDifference.targets` does."""
     actions, rewards, discounts = trail
@@ -280,10 +287,10 @@ def _follow(
             if step < len(actions) and actions[step, b] >= 0 and value > 0:
                 taken = q[k, actions[step, b], b]
                 if value - taken < float32(cut_gap) * (float32(1) + value):
-                    is_last = step == len(rewards)
-                    value = (
-                        taken if is_last else rewards[step, b] + discounts[step, b] * worth[k, b]
-                    )
+                    if step < len(rewards):
+                        value = rewards[step, b] + discounts[step, b] * worth[k, b]
+                    else:
+                        value = taken + float32(advantage) * (value - taken)
             worth[k, b] = float32(ceiling) if value > ceiling else value
 
 
@@ -321,7 +328,7 @@ def td_gradient(
     for step in range(steps - 1, -1, -1):
         next_q, chooser = results[1 + step][0], results[1 + step + steps * double_q][0]
         value = _best(next_q, chooser, next_legal[step * batch : (step + 1) * batch].T.copy())
-        _follow(best, next_q, value, trail, step + 1, cut_gap, ceiling)
+        _follow(best, next_q, value, trail, step + 1, cut_gap, advantage, ceiling)
     if advantage:  # Raising the value has the same error as lowering its target.
         old_q = results[-1][0]
         value = _best(old_q, old_q, legal.T.copy())

@@ -1,0 +1,46 @@
+"""Starts a new agent from a trained one's network, with its prior and its scales."""
+
+from typing import Any
+
+from enndqn.agent.algorithm import Algorithm
+from enndqn.errors import UserError, require_unchanged
+from enndqn.policy import load_weights
+from enndqn.storage import checkpoints
+
+# What the trained weights would make no sense without.
+KEPT = (
+    *("enn", "torso", "freeze_torso", "normalise_rewards", "normalise_observations"),
+    *("bear_outliers", "read_grids"),
+)
+
+
+def settings_of(source: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's or a saved policy's, as far as it says."""
+    saved = source["enndqn"]
+    settings = saved.get("likely_settings", {}) | saved["settings"]
+    return {key: value for key, value in settings.items() if key != "seed"}
+
+
+def start_from(agent: Algorithm, source: dict[str, Any], keep_replay: bool) -> None:
+    saved, now = source["enndqn"], agent.settings.to_data()
+    if saved["description"]["spaces"] != agent.description["spaces"]:
+        raise UserError("init_from needs an environment with the same spaces as its own run had.")
+    if keep_replay and "ranks" not in saved:
+        raise UserError("keep_replay needs a whole checkpoint, and this holds only a policy.")
+    before = agent.settings.of(settings_of(source), {}).to_data()
+    for name in KEPT:
+        require_unchanged(f"model.{name}", before[name], now[name], "with init_from")
+    load_weights(agent.enn, agent.scale, source["state_dict"])
+    agent.enn.load_state_dict(saved["policy"]["weights"], strict=False)  # the steadier average
+    agent.learner.load_state_dict({"updates": 0, "target": agent.learner.weights.online.detach()})
+    # Its prior is calibrated, and it can do better than random steps.
+    agent.steps = agent.settings.random_steps
+    if "ranks" not in saved:
+        for _ in range(2 * before["normalise_rewards"]):  # twice, or it would pass for an outlier
+            agent.reward_scale.observe(saved["policy"]["unit"])
+        return
+    own = saved["ranks"][agent.ranks.rank % len(saved["ranks"])]
+    agent.reward_scale.load_state_dict(own["reward_scale"])
+    if keep_replay:
+        agent.replay.borrow(checkpoints.unpack(own["replay"]))
+        agent.steps = max(agent.steps, len(agent.replay.rewards()))
