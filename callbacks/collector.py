@@ -24,7 +24,7 @@ from enndqn.errors import UserError, require_between, require_known, require_unc
 from enndqn.runtime.cpu import CpuMode
 from enndqn.runtime.seeds import derive
 from enndqn.storage import checkpoints
-from enndqn.training.internals import LeanCallback
+from enndqn.training.internals import LeanCallback, count_batch, watched_periods
 from enndqn.training.module import ENNDQN
 from enndqn.training.options import check_limits
 
@@ -49,6 +49,8 @@ class Collector(LeanCallback):
         updates_per_step: Updates for one step of the copies.
         mnist_dir: The folder of MNIST's four .gz files, which are downloaded if they are missing.
     """
+
+    period = 50  # so that Lightning soon sees a signal of its own
 
     def __init__(
         self,
@@ -128,13 +130,23 @@ class Collector(LeanCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.curves.start(trainer)
+        plain = type(self) is Collector and self._module.is_plain and trainer.world_size == 1
+        self._watched = watched_periods(trainer) if plain else {1}
         self._count_episodes()
         self._collect(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        self._credit += self.steps_per_update
-        self._collect(trainer)
-        self.curves.after_update(self._module, trainer.global_step)
+        """Makes the updates that nothing watches, since Lightning's loop is a fifth of a step."""
+        module = self._module
+        while True:
+            self._credit += self.steps_per_update
+            self._collect(trainer)
+            self.curves.after_update(module, step := trainer.global_step)
+            watched = any(step % period == 0 for period in self._watched)
+            if watched or trainer.should_stop or step == trainer.max_steps:
+                return
+            count_batch(trainer)
+            module.training_step(module.agent.sample(), step)
 
     def _collect(self, trainer: Trainer) -> None:
         """Take the steps that are owed: the warm-up's, or those that updates have earned."""

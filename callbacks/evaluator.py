@@ -47,6 +47,7 @@ class Evaluation:
 class Evaluator(LeanCallback):
     def __init__(self, collector: Collector, evaluation: Evaluation, best_path: Path) -> None:
         self.collector, self.evaluation, self.best_path = collector, evaluation, best_path
+        self.period = evaluation.every_n_steps or 0
         self.best_return: float | None = None
         self.latest: dict[str, float] = {}
         self.listeners: list[Callable[[dict[str, float]], None]] = []
@@ -59,8 +60,7 @@ class Evaluator(LeanCallback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
-        period = self.evaluation.every_n_steps
-        if not period or trainer.global_step % period:
+        if not self.period or trainer.global_step % self.period:
             return
         agent, monitors = cast(ENNDQN, pl_module).agent, self.collector.monitors
         result: dict[str, float] | Failure | None
@@ -79,7 +79,7 @@ class Evaluator(LeanCallback):
             )
         self.best_return = mean if self.best_return is None else max(mean, self.best_return)
         own = {f"evaluation/{name}": y for name, y in figures.items() if "_return" not in name}
-        monitors.periods |= dict.fromkeys(own, period)
+        monitors.periods |= dict.fromkeys(own, self.period)
         monitors.publish(trainer, point := own | {CURVE: mean}, trainer.global_step)
         monitors.check(trainer, set(point))
         self._check_goal()

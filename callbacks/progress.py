@@ -15,6 +15,8 @@ ENDLESS = "{desc}. No limit is set: Ctrl-C saves and stops."
 
 
 class Progress(LeanCallback, ProgressBar):
+    period = 10
+
     def __init__(self, ending: Ending) -> None:
         super().__init__()
         self.ending = ending

@@ -34,6 +34,8 @@ EPISODE_COLUMNS = ["episode", "step", "return", "regret", "total_regret"]
 class Recorder(LeanCallback):
     """Only rank 0 writes. A checkpoint carries the tables, so it is whole wherever it is moved."""
 
+    period = 0
+
     def __init__(self, folder: RunFolder, collector: Collector, config: dict[str, Any]) -> None:
         self.folder, self.collector, self.config = folder, collector, config
         self.with_tensorboard = False

@@ -124,9 +124,10 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in files}
 
 
-def assert_same_run(first, second):
+def assert_same_run(first, second, differing=()):
     assert Path(first, "episodes.csv").read_bytes() == Path(second, "episodes.csv").read_bytes()
-    assert summary(first) | {"seconds": 0} == summary(second) | {"seconds": 0}
+    blank = dict.fromkeys(["seconds", *differing])
+    assert summary(first) | blank == summary(second) | blank
     ours, theirs = checkpoint(first), checkpoint(second)
     for part in (
         lambda saved: saved["state_dict"],

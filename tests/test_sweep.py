@@ -59,6 +59,17 @@ def test_a_wrapper_reaches_a_sweeps_runs_as_it_was_written(flag, monkeypatch):
     assert yaml.safe_load(config.read_text())["env"]["wrappers"] == yaml.safe_load(stack)
 
 
+def test_a_sweep_of_recommendeds_first_edition_goes_on_under_the_same_command():
+    settings = {"trainer.max_steps": 2}
+    (old,) = Sweep(["recommended_1"], ["catch/0"], set=settings).jobs(Path("out"))
+    assert run_job(old) is None
+    Path("out/recommended_1").rename("out/recommended")
+    begun, new = Sweep(["recommended"], ["catch/0"], 2, {"trainer.max_steps": 4}).jobs(Path("out"))
+    assert [run_job(begun), run_job(new)] == [None, None]
+    names = [(summary(job.folder)["agent"], summary(job.folder)["updates"]) for job in (begun, new)]
+    assert names == [("recommended_1", 4), ("recommended", 4)]
+
+
 def test_a_sweep_survives_failures_skips_what_is_done_and_matches_lone_runs(capsys):
     Path("dies.yaml").write_text(
         "env:\n  id: tests.toy_envs:Toy/Walk-v0\n  kwargs: {fault: die, at: 140}"

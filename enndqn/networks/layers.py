@@ -27,7 +27,9 @@ def initial_weights(shape: Sequence[int], fan_in: int, generator: Generator | No
 def layer_shapes(inputs: int, hidden: Sequence[int], outputs: int) -> list[tuple[int, int]]:
     for width in hidden:
         require_between("Each hidden width", width, 1)
-    return list(pairwise([inputs, *hidden, outputs]))
+    shapes = list(pairwise([inputs, *hidden, outputs]))
+    require_room(max(map(math.prod, shapes)))  # before any time goes into the other layers
+    return shapes
 
 
 def project(x: Inputs, weight: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class ObservationStore:
             needed = int(np.count_nonzero(observation.vector))
             if needed > self.slots or not self.tables:
                 slots = 1 << max(needed - 1, 0).bit_length()
-                dense = self.pixels or slots * SPARSE_RATIO > self.width
+                dense = self.pixels or max(needed, 1) * SPARSE_RATIO > self.width
                 self._allocate(self.width if dense else slots)
         if observation.legal is not None and "legal" not in self.tables:
             self._add_legal(len(observation.legal))

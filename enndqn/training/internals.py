@@ -12,6 +12,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.core.optimizer import _init_optimizers_and_lr_schedulers
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.trainer import call
 from lightning.pytorch.utilities import rank_zero_only
@@ -69,6 +70,7 @@ class LeanCallback(Callback):
 
     on_train_batch_start: Any = None
     on_train_batch_end: Any = None
+    period = 1  # Its batch hooks need see only the updates whose number is a multiple of this.
 
 
 class SeedingCLI(LightningCLI):
@@ -87,6 +89,24 @@ def call_hook(trainer: Trainer, name: str, *arguments: Any) -> None:
 
 def callbacks_of(trainer: Any) -> list[Callback]:
     return trainer.callbacks
+
+
+def watched_periods(trainer: Trainer) -> set[int]:
+    """Whatever watches the Trainer's steps would miss nothing between multiples of these."""
+    profiled = type(getattr(trainer, "profiler", None)) is not PassThroughProfiler
+    if profiled or trainer.precision != "32-true" or trainer.limit_train_batches != 1:
+        return {1}
+    return {
+        each.period if isinstance(each, LeanCallback) else 1 for each in callbacks_of(trainer)
+    } - {0}
+
+
+def count_batch(trainer: Trainer) -> None:
+    """One that Lightning's loop did not see."""
+    loop = trainer.fit_loop.epoch_loop
+    loop._batches_that_stepped += 1
+    for stage in ("ready", "started", "processed", "completed"):
+        getattr(loop.batch_progress, f"increment_{stage}")()
 
 
 def log_period(trainer: Any) -> int:

@@ -89,6 +89,13 @@ class ENNDQN(internals.LeanModule):
             raise UserError("This ENNDQN has not been trained. Fit it with a Collector first.")
         return self._agent
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether no code of a user's expects to be called for each batch."""
+        hooked = self.agent.learner.hooks is not None
+        replaced = any(callable(getattr(ENNDQN, name, None)) for name in vars(self))
+        return type(self) is ENNDQN and not hooked and not replaced
+
     def policy(self) -> Policy:
         """A copy of the network as it is now, which acts without a Trainer."""
         return self.agent.policy()

@@ -1,7 +1,9 @@
 """From a sweep's settings to its jobs."""
 
 import json
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -45,6 +47,15 @@ class Job:
 
     def record(self) -> dict[str, Any]:
         return {"agent": self.agent, "flags": self.flags}
+
+    def as_it_began(self) -> "Job":
+        """`recommended` goes on meaning the edition that the folder's run began with."""
+        now, first = _editions()
+        if self.flags[: len(now)] == now:
+            with suppress(UserError):  # The job itself will report a damaged record.
+                if RunFolder(self.folder).read_job().get("flags", [])[: len(first)] == first:
+                    return replace(self, flags=[*first, *self.flags[len(now) :]])
+        return self
 
     def is_done(self) -> bool:
         folder = RunFolder(self.folder)
@@ -96,7 +107,7 @@ class Sweep:
                 cell.agent,
                 [*cell.flags, f"--seed_everything={seed}"],
                 cell.folder / f"seed{seed}",
-            )
+            ).as_it_began()
             for seed, cell in product(seeds, cells)
         ]
 
@@ -131,6 +142,12 @@ class Sweep:
             )
             for (label, problem), point in product(problems, _points(grid))
         ]
+
+
+@cache
+def _editions() -> list[list[str]]:
+    names = ("recommended", "recommended_1")
+    return [list(configs.as_flags(configs.read(name, files=False))) for name in names]
 
 
 def _tasks(envs: list[str | dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -64,14 +64,25 @@ def project(weight: Array, x: Inputs) -> Array:
         mix(out, weight, values)
         return out
     rows = np.empty((len(values), weight.shape[1]), float32)
-    for b in range(len(rows)):
+    last = len(rows) - 1
+    for a in range(0, len(rows), 4):  # Four sums at once, since each waits for its last step.
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        used = 0
+        while used < columns.shape[1] and (
+            values[a, used] or values[b, used] or values[c, used] or values[d, used]
+        ):
+            used += 1
         for j in range(0, rows.shape[1], LANES):
-            total = zeros()
-            for slot in range(columns.shape[1]):
-                if not values[b, slot]:  # the first unused slot
-                    break
-                total = add_product(total, values[b, slot], load(weight, columns[b, slot], j))
-            store(rows, b, j, total)
+            p = q = r = s = zeros()
+            for slot in range(used):
+                p = add_product(p, values[a, slot], load(weight, columns[a, slot], j))
+                q = add_product(q, values[b, slot], load(weight, columns[b, slot], j))
+                r = add_product(r, values[c, slot], load(weight, columns[c, slot], j))
+                s = add_product(s, values[d, slot], load(weight, columns[d, slot], j))
+            store(rows, a, j, p)
+            store(rows, b, j, q)
+            store(rows, c, j, r)
+            store(rows, d, j, s)
     return transposed(rows)
 
 
