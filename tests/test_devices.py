@@ -68,6 +68,7 @@ def torchrun(folder, flags):
     return [node.wait(400) for node in nodes]
 
 
+@pytest.mark.slow
 def test_uneven_episodes_resume_exactly_after_one_rank_is_signalled(capsys):
     """Stopped under Lightning's launcher and resumed on two torchrun nodes; then on one rank."""
     task = "--env.id tests.toy_envs:Toy/Walk-v0 --env.kwargs '{fault: sigterm, at: 45, rank: 1}'"

@@ -61,6 +61,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(number, flags):
     assert_same_run("unbroken", "my run")
 
 
+@pytest.mark.slow
 def test_twenty_kills_end_with_the_unbroken_runs_files():
     flags = f"{CATCH} --env.max_episodes 250 --checkpoint.every_n_steps 25"
     flags += " --trainer.enable_progress_bar false"

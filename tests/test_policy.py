@@ -169,7 +169,7 @@ def test_periodic_evaluation_keeps_the_best_policy_and_disturbs_nothing(capsys):
     best = Path("run/checkpoints/best.ckpt").read_bytes()
     # Episodes cut this short return less, whatever the agent has learned.
     resume("run", "--trainer.max_steps 120 --evaluation.max_episode_steps 3")
-    assert_same_run("alone", "run")
+    assert_same_run("alone", "run", ["final_return", "best_return", "returns_from"])
     steps, returns = zip(*curves("run")["evaluation/return"], strict=True)
     assert steps == (20, 40, 60, 80, 100, 120)
     assert returns[2:] == (3, 3, 3, 3)

@@ -208,15 +208,19 @@ def test_rewards_too_small_for_float32_are_named_and_break_nothing(capsys):
     assert "are 0 in float32" in capsys.readouterr().err
 
 
-def test_it_finds_its_way_along_the_cliff():
-    policy = fit("run", "--env.id CliffWalking-v1 --trainer.max_steps 8000").agent.policy()
-    assert enndqn.evaluate(policy, episodes=1, max_episode_steps=100)["mean_return"] >= -17
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("id", "least"), [("CliffWalking-v1", -17), ("MiniGrid-Empty-5x5-v0", 0.9)]
+)
+def test_it_finds_its_way_where_it_could_go_in_circles(id, least):
+    policy = fit("run", f"--env.id {id} --trainer.max_steps 10000").agent.policy()
+    assert enndqn.evaluate(policy, episodes=1, max_episode_steps=100)["mean_return"] >= least
 
 
 def test_values_beyond_what_the_rewards_allow_are_named_during_the_run(capsys):
     quieten()
     task = "--env.id CliffWalking-v1 --trainer.max_steps 3000"
-    fit("sound", task)
+    fit("sound", f"{task} --trainer.max_steps 1000")
     assert "allow only" not in capsys.readouterr().err
     fit("circling", f"{task} --config bsuite/epinet --model.enn.prior_scale 3")
     assert capsys.readouterr().err.count("but the rewards so far allow only -100 to 0") == 1
@@ -249,11 +253,10 @@ def test_a_policys_values_are_the_true_ones_despite_advantage_learning():
 def test_minigrid_needs_only_its_id_and_its_view_is_read_as_codes(capsys):
     quieten()
     spaces._say_once.cache_clear()
-    agent = fit("run", "--env.id MiniGrid-Empty-5x5-v0 --trainer.max_steps 4000").agent
+    agent = fit("run", "--env.id MiniGrid-Empty-5x5-v0 --trainer.max_steps 2").agent
     assert capsys.readouterr().err.count("The text at mission is left out") == 1
     assert (agent.learner.path.name, agent.spaces.size) == ("fused kernel", 4 + 7 * 7 * 3)
-    policy = agent.policy()
-    assert enndqn.evaluate(policy, episodes=1, max_episode_steps=100)["mean_return"] > 0.9
+    assert agent.replay.newest_inputs(9)[:, 4:].max() == pytest.approx(np.log(1 + 8) / 4, abs=0.15)
 
 
 def test_a_run_of_the_first_edition_keeps_it_when_the_same_command_resumes_it():

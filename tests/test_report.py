@@ -18,6 +18,7 @@ def write_run(agent, env, seed=0, **summary):
     folder = Path("runs", f"{len(list(Path('runs').glob('*')))}")
     folder.mkdir(parents=True)
     base = {"env": env, "enn": agent, "seed": seed, "finished": True, "flops_per_update": 1e6}
+    base |= {"env_steps": summary.get("episodes", 0), "seconds": 1.0}
     (folder / "summary.json").write_text(json.dumps(base | summary))
     (folder / "config.yaml").write_text("env: {}")
     return folder
@@ -40,9 +41,9 @@ def write_bandit(agent, seed, per_step, steps=50_000, **summary):
         total_regret=per_step * steps,
         **summary,
     )
-    pd.DataFrame({"total_regret": per_step * np.arange(1, steps + 1)}).to_csv(
-        folder / "episodes.csv"
-    )
+    step = np.arange(1, steps + 1)
+    columns = {"step": step, "return": 1.0, "total_regret": per_step * step}
+    pd.DataFrame(columns).to_csv(folder / "episodes.csv")
 
 
 def table(name, *index):
@@ -138,7 +139,7 @@ def test_the_default_agent_is_not_pooled_with_the_papers_epinet():
     fit("runs/a", f"{short} --model.discount 0.9")
     fit("runs/b", f"{short} --config bsuite/epinet")
     cli("report runs")
-    assert sorted(table("figure8_scores").agent) == ["epinet", "recommended"]
+    assert sorted(table("figure8_scores").agent) == ["epinet", "recommended discount=0.9"]
 
 
 def test_a_users_names_stay_text_and_a_damaged_run_is_listed():

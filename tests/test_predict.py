@@ -1,0 +1,101 @@
+"""A policy's uncertainty, and its evaluation on other tasks."""
+
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import enndqn
+from enndqn import Agent, UserError
+from enndqn.networks import ENN
+from tests.driving import QUICK, SMALL, cli, fit
+from tests.toy_envs import Cue, Scripted, Walk
+
+
+class Known(ENN):
+    """The actions are worth x, 0 and z, where z is −1 for three indices in four, or else 3."""
+
+    def __init__(self, inputs, outputs, generator):
+        super().__init__()
+        self.one = torch.nn.Parameter(torch.ones(1))
+
+    def sample_index(self, n, generator=None):
+        return torch.where(torch.arange(n) % 4 == 3, 3.0, -1.0)
+
+    def forward(self, x, z):
+        return torch.stack(torch.broadcast_tensors(x[:, 0] * self.one, 0 * x[:, 0], z[:, None]), -1)
+
+
+def known(**settings):
+    spaces = gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Discrete(3, start=5)
+    agent = Agent(*spaces, **{"enn": Known, "advantage": 0.0} | settings)
+    for _ in range(2):
+        agent.observe([0], 5, 10.0, [0], True, False)  # so that the unit is 10
+    return agent.policy()
+
+
+def test_a_prediction_by_hand():
+    guess = known().predict([[1], [4], [4]], [[1, 1, 1], [1, 1, 1], [0, 1, 0]])
+    assert guess.action.tolist() == [5, 5, 6]
+    assert guess.agreement.tolist() == [0.75, 1, 1]
+    np.testing.assert_allclose(guess.mean[:2], [[10, 0, 0], [40, 0, 0]], atol=1e-5)
+    np.testing.assert_allclose(guess.std[0], [0, 0, 10 * 3**0.5], atol=1e-4)
+
+
+def test_values_come_without_the_gaps_that_advantage_learning_adds():
+    assert known(advantage=0.5).predict([[4]]).mean.tolist() == [[40, 20, 20]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1],), r"must be \(batch, 1\)"),
+        (([[np.nan]],), "NaN"),
+        (([[1]], [[0, 0, 0]]), "allows no action"),
+        (([[1], [2]], [[1, 1, 1]]), "2 observations, and 1 masks"),
+    ],
+)
+def test_a_bad_batch_is_named(arguments, message):
+    with pytest.raises(UserError, match=message):
+        known().predict(*arguments)
+
+
+def test_a_list_of_dicts_is_a_batch():
+    env = Cue("dict")
+    policy = Agent(env.observation_space, env.action_space).policy()
+    seen = [env.reset(seed=seed)[0] for seed in range(6)]
+    assert policy.predict(seen).action.tolist() == [policy.act(each) for each in seen]
+
+
+@pytest.mark.parametrize("runtime", ["torch", pytest.param("onnx", marks=pytest.mark.slow)])
+def test_an_export_predicts_the_same_for_any_batch(runtime):
+    policy = fit("run", f"{QUICK} --env.id Toy/Walk-v0 --trainer.max_steps 20").agent.policy()
+    x, mask = torch.rand(7, 2) * 100, torch.tensor([[1, 1]] * 5 + [[0, 1], [1, 0]])
+    shapes = {"dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}] * 2}
+    if runtime == "torch":
+        export = torch.export.export(policy.predictor(), (x[:2], mask[:2]), **shapes).module()
+    else:
+        export = torch.onnx.export(policy.predictor(), (x[:2], mask[:2]), **shapes, verbose=False)
+    torch.testing.assert_close(tuple(export(x, mask)), tuple(policy.predict(x, mask)))
+
+
+def test_evaluate_reports_an_episodes_own_figures():
+    env = Scripted(info=lambda self: {"is_success": self.cue == 1, "episode": {"cost": 3}})
+    policy = Agent(env.observation_space, env.action_space, **SMALL).policy()
+    env.pay = lambda action: float(env.cue)
+    figures = enndqn.evaluate(policy, env, episodes=30)
+    assert 0 < figures["mean_return"] == figures["is_success"] < 1 and figures["mean_cost"] == 3
+    with pytest.raises(UserError, match="does not fit"):
+        enndqn.evaluate(policy, Walk())
+
+
+def test_the_command_tries_a_changed_task_as_python_does(capsys):
+    fit("run", f"{QUICK} --env.id Toy/Walk-v0 --trainer.max_steps 200")
+    policy, printed = enndqn.load("run/checkpoints/last.ckpt"), []
+    for change in ("", "--env.kwargs '{longest: 3}'"):
+        cli(f"evaluate --ckpt_path run/checkpoints/last.ckpt {change}")
+        printed.append(json.loads(capsys.readouterr().out.splitlines()[-1]))
+    assert printed[0] == enndqn.evaluate(policy) and printed[0]["mean_return"] > 2
+    assert printed[1] == enndqn.evaluate(policy, Walk(longest=3)) | {"env": "Toy/Walk-v0"}
