@@ -3,20 +3,20 @@
 It has RL Baselines3 Zoo's settings for LunarLander throughout, with one update in four steps.
 """
 
-import argparse
 from pathlib import Path
 
 import gymnasium
 import minatar.gym
 import minigrid.wrappers
 import numpy as np
-import pandas as pd
 import torch
 import yaml
 from stable_baselines3 import DQN
 
+from benchmarks.scores import Scores
+
 SUITE = Path(__file__).parent.parent / "configs/sweeps/ordinary.yaml"
-EPISODES, LONGEST = 20, 3000  # of an evaluation, as in benchmarks/recommended.py
+EPISODES, LONGEST = 20, 3000  # of an evaluation
 
 
 def make(id: str) -> gymnasium.Env:
@@ -53,21 +53,15 @@ def score(id: str, steps: int, seed: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("docs/results/ordinary_sb3.csv"))
-    out, suite = parser.parse_args().out, yaml.safe_load(SUITE.read_text())
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     minatar.gym.register_envs()
-    rows = pd.read_csv(out).to_numpy().tolist() if out.exists() else []
+    scores, suite = Scores("ordinary_sb3", ["task", "seed"]), yaml.safe_load(SUITE.read_text())
     for seed in range(suite["seeds"]):
         for task in suite["envs"]:
-            id, steps = task["env.id"], task["trainer.max_steps"] + 128
-            if [id, seed] not in [row[:2] for row in rows]:
-                rows.append([id, seed, score(id, steps, seed)])
-                table = pd.DataFrame(rows, columns=["task", "seed", "value"])
-                table.to_csv(out, index=False, float_format="%.6g")
-    print(pd.read_csv(out).groupby("task", sort=False).value.median().to_string())
+            if (key := (task["env.id"], seed)) not in scores:
+                scores.add(key, score(task["env.id"], task["trainer.max_steps"] + 128, seed))
+    scores.show()
 
 
 if __name__ == "__main__":

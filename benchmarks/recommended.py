@@ -1,7 +1,7 @@
 """Runs the `recommended` agent on its target tasks, or less one ingredient at a time.
 
-Runs are kept in --out, so the same command goes on after a stop. It writes a table of the
-finished runs there, and prints their medians.
+Each score goes into docs/results as its run ends. The same command goes on after a stop, and
+skips the runs that the table has: delete their rows to measure them again.
 """
 
 import argparse
@@ -11,11 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
-from tqdm import tqdm
 
-from enndqn.cli.evaluate import evaluate
+import enndqn
+from benchmarks.scores import Scores
 from enndqn.experiments.sweep.local import run_locally
 from enndqn.experiments.sweep.plan import Job, Sweep
 from enndqn.storage.runs import RunFolder, slug
@@ -28,15 +27,19 @@ class Task:
     settings: dict[str, Any] = field(default_factory=dict)
     seeds: int = 3
 
+    @classmethod
+    def after(cls, steps: int, env: str, **settings: Any) -> "Task":
+        """128 steps come before the first update."""
+        return cls(env, "mean_return", {"trainer.max_steps": steps - 128} | settings)
+
     def jobs(self, out: Path, changes: dict[str, Any]) -> list[Job]:
         settings = self.settings | changes
         return Sweep(["recommended"], [self.env], self.seeds, settings, None, True).jobs(out)
 
     def result(self, folder: RunFolder) -> float:
         if self.measure == "mean_return":
-            return evaluate(str(folder.last), episodes=20)["mean_return"]
-        summary = folder.read_summary()
-        value = summary[self.measure]
+            return enndqn.evaluate(enndqn.load(folder.last), max_episode_steps=500)["mean_return"]
+        value = folder.read_summary()[self.measure]
         ran_out = self.measure == "episodes" and value == self.settings["env.max_episodes"]
         return float("inf") if value is None or ran_out else value
 
@@ -48,90 +51,88 @@ GREEDY_100 = {
     "evaluation.episodes": 1,
     "evaluation.stop_at_return": 0.98,  # the only return above 0 is 0.99
 }
-OTHER_UNITS = {
-    "env.wrappers": [
-        {
-            "class_path": "gymnasium.wrappers.RescaleObservation",
-            "init_args": {"min_obs": 0, "max_obs": 1000},
-        }
-    ],
-    "trainer.max_steps": 19_872,
+RESCALED = {
+    "class_path": "gymnasium.wrappers.RescaleObservation",
+    "init_args": {"min_obs": 0, "max_obs": 1000},
 }
-# 128 steps come before the first update, so these limits are round numbers of environment steps.
+ONE_UPDATE = {"trainer.max_steps": 1, "model.compile": False}
+LIMIT = {"env.max_episodes": 2000}
 TARGETS = {
-    "DeepSea 50": Task("deep_sea/20", "solved_episode", {"env.max_episodes": 2000}, seeds=5),
-    **{
-        f"stochastic DeepSea {10 + 2 * i}": Task(f"deep_sea_stochastic/{i}", "solved_episode")
-        for i in (0, 5, 10)
-    },
-    "CartPole": Task("CartPole-v1", "mean_return", {"trainer.max_steps": 49_872}),
-    "Acrobot": Task("Acrobot-v1", "mean_return", {"trainer.max_steps": 99_872}),
-    "MountainCar": Task("MountainCar-v0", "mean_return", {"trainer.max_steps": 119_872}),
+    "DeepSea 50": Task("deep_sea/20", "solved_episode", LIMIT, seeds=5),
+    "stochastic DeepSea 30": Task("deep_sea_stochastic/10", "solved_episode", LIMIT, seeds=10),
+    "CartPole": Task.after(50_000, "CartPole-v1"),
+    "Acrobot": Task.after(100_000, "Acrobot-v1"),
+    "MountainCar": Task.after(120_000, "MountainCar-v0"),
     "DeepSea 100": Task("bsuite/deep_sea-v0", "episodes", GREEDY_100),
 }
 PROBES = {
-    "DeepSea 50": replace(TARGETS["DeepSea 50"], seeds=3),
-    "catch x 0.001": Task("catch_scale/0", "total_regret", {"env.max_episodes": 1000}),
-    "Acrobot in other units": Task("Acrobot-v1", "mean_return", OTHER_UNITS),
+    "DeepSea 50": replace(TARGETS["DeepSea 50"], settings={"env.max_episodes": 800}, seeds=3),
+    "DeepSea 30": Task("deep_sea/10", "solved_episode", {"env.max_episodes": 500}),
+    "catch": Task("catch_scale/0", "total_regret", {"env.max_episodes": 1000}),  # rewards × 0.001
+    "Acrobot": Task.after(20_000, "Acrobot-v1", **{"env.wrappers": [RESCALED]}),
+    "CliffWalking": Task.after(10_000, "CliffWalking-v1"),
+    "Taxi": Task.after(20_000, "Taxi-v4"),
+    "MiniGrid": Task.after(15_000, "MiniGrid-Empty-8x8-v0"),
+    "outlier": Task.after(3000, "benchmarks.outlier:Outlier-v0"),
+    "MiniGrid's cost": Task("MiniGrid-Empty-8x8-v0", "flops_per_update", ONE_UPDATE, seeds=1),
 }
-# Each goes back to the paper's setting.
-WITHOUT = {
-    "sphere index": {"model.enn.sphere": False, "model.enn.index_dim": 2},
-    "shortcut": {"model.enn.shortcut": False},
-    "Adam's epsilon": {"model.adam_epsilon": 1e-8},
-    "two acting indices": {"model.acting_indices": 1},
-    "reward scaling": {"model.normalise_rewards": False},
-    "observation scaling": {"model.normalise_observations": False},
-    "large replay": {"model.replay_size": 10_000},
-    "recency": {"model.recency": 1},
-    "soft target": {"model.target_period": 4, "model.target_rate": 1},
-    "weight average": {"model.average_over": 0},
-}
-# Where an ingredient plays no part, the run would repeat the one with every ingredient.
-NO_PART = {
-    "DeepSea 50": ["observation scaling", "weight average"],
-    "catch x 0.001": ["shortcut", "observation scaling", "large replay", "weight average"],
-    "Acrobot in other units": ["shortcut", "reward scaling"],
+# Each goes back to the paper's setting, on the tasks that it is there for.
+WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "nothing": ({}, list(PROBES)),
+    "sphere index": ({"enn.sphere": False, "enn.index_dim": 2}, ["DeepSea 30"]),
+    "shortcut": ({"enn.shortcut": False}, ["Taxi"]),
+    "Adam's epsilon": ({"adam_epsilon": 1e-8}, ["DeepSea 30"]),
+    "two acting indices": ({"acting_indices": 1}, ["DeepSea 30"]),
+    "redrawing": ({"redraw_chance": 0}, ["CliffWalking"]),
+    "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
+    "three steps": ({"n_steps": 1}, ["Taxi"]),
+    "the cut": ({"cut_gap": 0}, ["DeepSea 30"]),
+    "advantage learning": ({"advantage": 0}, ["DeepSea 50"]),
+    "the cap": ({"cap_values": False}, ["CliffWalking"]),
+    "reward scaling": ({"normalise_rewards": False}, ["catch"]),
+    "observation scaling": ({"normalise_observations": False}, ["Acrobot"]),
+    "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
+    "large replay": ({"replay_size": 10_000}, ["DeepSea 50"]),
+    "recency": ({"recency": 1}, ["DeepSea 30"]),
+    "soft target": ({"target_period": 4, "target_rate": 1}, ["catch"]),
+    "weight average": ({"average_over": 0}, ["Acrobot"]),
+    "reading grids": ({"read_grids": False}, ["MiniGrid's cost"]),
 }
 
 
-def plan(part: str, out: Path) -> list[tuple[str, str, Task, Job]]:
-    tasks, variants = (TARGETS, {}) if part == "targets" else (PROBES, WITHOUT)
-    return [
-        (without, name, task, job)
-        for without, changes in ({"nothing": {}} | variants).items()
-        for name, task in tasks.items()
-        if without not in NO_PART.get(name, [])
-        for job in task.jobs(out / slug(f"without {without}") / slug(name), changes)
-    ]
+def plan(part: str, out: Path) -> list[tuple[tuple[str, str, str, int], Task, Job]]:
+    tasks = TARGETS if part == "targets" else PROBES
+    variants = {"nothing": ({}, list(TARGETS))} if part == "targets" else WITHOUT
+    planned = []
+    for without, (changes, names) in variants.items():
+        for name in names:
+            folder, task = out / slug(f"without {without}") / slug(name), tasks[name]
+            jobs = task.jobs(folder, {f"model.{key}": value for key, value in changes.items()})
+            planned += [((without, name, task.measure, i), task, job) for i, job in enumerate(jobs)]
+    return planned
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["targets", "ingredients"])
     parser.add_argument("--out", type=Path, default=Path("runs/recommended"))
-    parser.add_argument("--workers", type=int, default=os.cpu_count(), help="0 only tabulates")
-    parser.add_argument("--only", default="", help="a regular expression for the tasks to run")
+    parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--only", default="", help="a regular expression for `ingredient: task`")
     options = parser.parse_args()
-    planned = plan(options.part, options.out)
-    to_do = [job for _, name, _, job in planned if re.search(options.only, name)]
-    to_do = [job for job in to_do if options.workers and not job.is_done()]
-    to_do.sort(key=lambda job: job.folder.name)  # seed by seed
-    for job, failure in tqdm(run_locally(to_do, options.workers), total=len(to_do), unit="run"):
+    torch.set_num_threads(1)
+    scores = Scores(options.part, ["without", "task", "measure", "seed"])
+    to_do = {
+        job.folder: (key, task, job)
+        for key, task, job in plan(options.part, options.out / options.part)
+        if key not in scores and re.search(options.only, f"{key[0]}: {key[1]}")
+    }
+    for job, failure in run_locally([job for *_, job in to_do.values()], options.workers):
+        key, task, _ = to_do[job.folder]
         if failure:
             print(f"{job.folder}: {failure}")
-    torch.set_num_threads(1)
-    table = pd.DataFrame(
-        [
-            (without, name, task.measure, job.folder.name[4:], task.result(RunFolder(job.folder)))
-            for without, name, task, job in planned
-            if job.is_done()
-        ],
-        columns=["without", "task", "measure", "seed", "value"],
-    )
-    table.to_csv(options.out / f"{options.part}.csv", index=False, float_format="%.6g")
-    groups = table.groupby(["task", "measure", "without"], sort=False).value
-    print(groups.agg(["median", "mean", "min", "max", "size"]).round(1).to_string())
+        else:
+            scores.add(key, task.result(RunFolder(job.folder)))
+    scores.show()
 
 
 if __name__ == "__main__":
