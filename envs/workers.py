@@ -77,6 +77,7 @@ def _serve(make: Callable[[], Any], seed: int, pipe: Any) -> None:
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
     served, method = None, ""
+    reply: tuple[Any, str | None]  # a result, or what went wrong
     with suppress(EOFError, OSError):
         while method != "close":
             method, arguments = pipe.recv()

@@ -52,7 +52,7 @@ def test_a_pages_examples_run_in_order(page, expected, whole, capsys, monkeypatc
 def test_every_setting_is_documented():
     settings, page = Arguments([]).settings(), (ROOT / "docs/settings.md").read_text()
     for section in ("env", "model", "checkpoint", "evaluation"):
-        assert set(re.findall(rf"`{section}\.(\w+)`", page)) == set(settings[section])
+        assert set(re.findall(rf"`{section}\.(?!csv)(\w+)`", page)) == set(settings[section])
     fixed = [*(f"env.{name}" for name in FIXED_ENV), *(f"model.{name}" for name in FIXED[1:])]
     assert all(f"`{name}`" in (ROOT / "docs/resuming.md").read_text() for name in fixed)
 

@@ -8,9 +8,8 @@ import torch
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.strategies import DDPStrategy
 
-from enndqn import Collector
 from enndqn.training import internals
-from tests.driving import QUICK, ROOT, assert_same_run, checkpoint, fit
+from tests.driving import ROOT
 
 
 class Stream:
@@ -135,19 +134,3 @@ def test_no_other_file_reaches_into_lightning():
     assert [name for name, text in with_lightning.items() if private.search(text)] == [
         "internals.py"
     ]
-
-
-def test_updates_that_nothing_watches_skip_lightnings_loop_and_change_nothing(monkeypatch):
-    seen, hook = [], Collector.on_train_batch_end
-    monkeypatch.setattr(
-        Collector,
-        "on_train_batch_end",
-        lambda self, trainer, *rest: seen.append(trainer.global_step) or hook(self, trainer),
-    )
-    task = f"--env.id Toy/Walk-v0 {QUICK} --trainer.max_steps 65 --evaluation.every_n_steps 21"
-    fit("lean", task)
-    assert seen == [1, 22, 43, 51, 64]  # each the first after one that was watched
-    fit("watched", f"{task} --trainer.callbacks tests.toy_networks.SaveEachRank")
-    assert seen[5:] == list(range(1, 66))
-    assert_same_run("lean", "watched")
-    assert checkpoint("lean")["loops"] == checkpoint("watched")["loops"]

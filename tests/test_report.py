@@ -78,9 +78,8 @@ def test_all_eight_figures_with_their_means_errors_and_published_values():
     assert list(table("figure5_bsuite").loss) == [0.3, 0.2, 0.1]  # regret 1.6 an episode scores 0
     assert table("figure6_bsuite_correlation").correlation["kl_joint"] == 1
     assert table("figure7_radar", 0, 1).score["basic", "epinet"] == 0.9
-    assert (
-        len(list(Path("runs/report").glob("figure?_*.png"))) == page().count("data:image/png") == 8
-    )
+    assert len(list(Path("runs/report").glob("figure?_*.png"))) == 8
+    assert len(list(Path("runs/report").glob("*.png"))) == page().count("data:image/png")
     assert "http" not in page()
     assert "1 of the 17 runs are unfinished" in page()
 

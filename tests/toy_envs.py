@@ -192,6 +192,6 @@ gymnasium.register("Toy/Chain-v0", Chain)
 gymnasium.register("Toy/Scripted-v0", Scripted, max_episode_steps=5)
 gymnasium.register("Toy/Dice-v0", Scripted, kwargs={"pay": lambda *_: np.random.random()})
 gymnasium.register("Toy/Cue-v0", Cue)
-gymnasium.register("Toy/Doors-v0", Doors)
+gymnasium.register("Toy/Doors-v0", f"{__name__}:Doors")  # Minari saves only a named entry point
 gymnasium.register("Toy/Drip-v0", Drip, max_episode_steps=2)
 gymnasium.register("Toy/Walk-v0", Walk)

@@ -89,7 +89,7 @@ class Actor:
     @staticmethod
     def _revisits(visited: set[int], observation: Observation) -> bool:
         """A greedy agent that is back where it was would only go round again."""
-        key = zlib.crc32(observation.pixels, zlib.crc32(observation.vector))
+        key = zlib.crc32(observation.pixels.data, zlib.crc32(observation.vector.data))
         if key in visited:
             return True
         if len(visited) >= LONGEST_LOOP:

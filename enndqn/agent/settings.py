@@ -1,5 +1,6 @@
 """The `model` section of a config: every owner's settings, under one flat set of keys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from enndqn.settings import configs
 from enndqn.settings.groups import setting
 
 # How each setting that is an object becomes data.
-PARTS = {
+PARTS: dict[str, Callable[[Any], Any]] = {
     "enn": describe,
     "torso": partial(TORSOS.to_data, defaults=False),
     "loss": LOSSES.to_data,

@@ -41,7 +41,8 @@ def _recipe(own: dict[str, Any] | None, changes: dict[str, Any]) -> Recipe:
     kwargs = (recipe.kwargs if id == recipe.id else {}) | changes.get("kwargs", {})
     if changes.get("wrappers", recipe.wrappers) != recipe.wrappers:
         changes["wrapper_states"] = []
-    return replace(recipe, **changes | {"id": id, "kwargs": kwargs})
+    changes |= {"id": id, "kwargs": kwargs}
+    return replace(recipe, **changes)
 
 
 def _recorded(recipe: Recipe, folder: Path) -> gymnasium.Env:

@@ -48,7 +48,7 @@ class Optimiser:
         self._ours = ours and scheduler is None
         groups = optimizer.param_groups
         self._initial = [{k: v for k, v in each.items() if k != "params"} for each in groups]
-        self._kind = {
+        self._kind: dict[str, list[Any]] = {
             "classes": [type(each).__name__ for each in (optimizer, scheduler) if each is not None],
             "sizes": [[tensor.numel() for tensor in each["params"]] for each in groups],
         }

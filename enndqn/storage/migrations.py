@@ -18,10 +18,10 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     saved["likely_settings"] = configs.model_of("recommended_1") if was_recommended else {}
     if "ranks" not in saved:  # a policy
         return checkpoint
-    unseen = {"exploration": {}, "visited": [[]] * len(saved["ranks"][0]["actor"]["indices"])}
+    copies, indices = saved["ranks"][0]["actor"]["indices"].shape[:2]
+    unseen: dict[str, Any] = {"exploration": {}, "visited": [[]] * copies}
     saved["ranks"] = [own | {"loss": {}, "actor": own["actor"] | unseen} for own in saved["ranks"]]
     first = saved["ranks"][0]
-    copies, indices = first["actor"]["indices"].shape[:2]
     saved["settings"] |= {"exploration": "thompson", "acting_indices": indices}
     saved["edition"] = "recommended_1"
     if config := checkpoint.get("config"):
@@ -36,7 +36,8 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def _likely(checkpoint: dict[str, Any], replay_size: int) -> dict[str, Any]:
-    saved, likely = checkpoint["enndqn"], {}
+    saved = checkpoint["enndqn"]
+    likely: dict[str, Any] = {}
     for state in checkpoint.get("optimizer_states", []):
         (group,) = state["param_groups"]
         likely |= {"learning_rate": group["lr"], "adam_epsilon": group["eps"]}

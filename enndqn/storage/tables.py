@@ -1,5 +1,6 @@
 """A CSV file of numbers that grows by a row at a time, and by a column when a row brings one."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TextIO
 
@@ -29,7 +30,7 @@ class Table:
             lines = [",".join(self._columns), *(row + f",{earlier}" * len(new) for row in rows)]
             files.write(self.path, "".join(f"{line}\n" for line in lines))
 
-    def append(self, row: dict[str, float | None]) -> None:
+    def append(self, row: Mapping[str, float | None]) -> None:
         self.add_columns(list(row))
         cells = (
             "" if (value := row.get(name)) is None else f"{value:.12g}" for name in self._columns

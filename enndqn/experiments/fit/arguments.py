@@ -80,8 +80,8 @@ class Arguments(SeedingCLI):
         for each in fields(Settings):
             if each.name != "seed":
                 kind, help = TYPES.get(each.name, each.type), each.metadata["help"]
-                default = None if each.name in TYPES else each.default
-                parser.add_argument(f"--model.{each.name}", type=kind, default=default, help=help)
+                usual = None if each.name in TYPES else each.default
+                parser.add_argument(f"--model.{each.name}", type=kind, default=usual, help=help)
         parser.add_class_arguments(Saving, "checkpoint")
         parser.add_class_arguments(Evaluation, "evaluation")
         parser.add_lightning_class_args(self.trainer_class, "trainer")

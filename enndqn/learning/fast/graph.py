@@ -62,8 +62,9 @@ class GraphPath(PlainPath):
         state += [adam.mean, adam.square] if adam else []
         data = list(_tensors(batch))
         # The replay's layout can change in mid-run, when observations become less sparse.
-        layout = (bool(adam), bool(l2), *(tensor.shape for tensor in data))
-        graph = self._graph(layout, lambda: self._compile(batch, state, z, data, *layout[:2]))
+        parts = bool(adam), bool(l2)
+        layout = (*parts, *(tensor.shape for tensor in data))
+        graph = self._graph(layout, lambda: self._compile(batch, state, z, data, *parts))
         if graph is None:
             return None
         scalars = torch.tensor((l2, *(adam.advance() if adam else (0.0, 0.0))))

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import shutil
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,8 @@ class entry:
             numba.config.CACHE_DIR = before  # type: ignore[attr-defined]
 
     def _first_call(self, *arguments: Any) -> Any:
-        if not any(FOLDER.rglob(f"*{self._function.__name__}*")) and not _told:
-            _told.append(log.info("Compiling the update, once for this machine (up to a minute)."))
+        if not any(FOLDER.rglob(f"*{self._function.__name__}*")):
+            _announce()
         signature = tuple(map(numba.typeof, arguments))
         try:
             (compiled := self._compiled()).compile(signature)
@@ -57,4 +58,6 @@ class entry:
         return compiled(*arguments)
 
 
-_told: list[None] = []
+@cache
+def _announce() -> None:
+    log.info("Compiling the update, once for this machine (up to a minute).")

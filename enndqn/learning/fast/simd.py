@@ -7,11 +7,15 @@ end read as 0, and are not written.
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16  # two registers' worth
+
+intrinsic: Any = (
+    extending.intrinsic
+)  # Callers leave out the first argument, which mypy cannot tell.
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
