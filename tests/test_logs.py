@@ -135,15 +135,24 @@ def test_a_bad_file_leaves_no_run(source, message, monkeypatch):
 
 def test_a_minari_dataset_gives_its_steps_and_masks(monkeypatch, tmp_path):
     import minari
+    from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     monkeypatch.setattr(logging.root, "handlers", [])
-    env, rewards = minari.DataCollector(gymnasium.make("Toy/Doors-v0"), record_infos=True), []
+    env, rewards, episodes = gymnasium.make("Toy/Doors-v0"), [], []
     for episode in range(12):
-        env.reset(seed=episode)
-        rewards += [env.step(0)[1], env.step(1 + episode % 2)[1]]
+        (first, info), actions = env.reset(seed=episode), [0, 1 + episode % 2]
+        seen, paid, terminations, truncations, infos = map(
+            list, zip(*map(env.step, actions), strict=True)
+        )
+        steps = {"rewards": paid, "terminations": terminations, "truncations": truncations}
+        masks = {"action_mask": np.array([each["action_mask"] for each in [info, *infos]])}
+        episodes.append(
+            EpisodeBuffer(observations=[first, *seen], actions=actions, infos=masks, **steps)
+        )
+        rewards += paid
     with warnings.catch_warnings(action="ignore"):  # that it names no author
-        env.create_dataset("doors/random-v0")
+        minari.create_dataset_from_buffers("doors/random-v0", episodes, env)
     line = f"{QUICK} --env.id Toy/Doors-v0 --trainer.max_steps 0 --data doors/random-v0"
     replay = fit("run", line).agent.replay
     assert replay.rewards().tolist() == pytest.approx(rewards)
