@@ -117,6 +117,8 @@ class TemporalDifference(Loss):
                 taken = taken + settings.advantage * (value - taken)
             worth = _at_most(torch.where(follows, taken, value), batch.ceiling)
         goal = batch.reward + batch.discount * worth
+        if batch.signature is not None:
+            goal = goal + z @ batch.signature.T
         if not settings.advantage:
             return goal
         q = target(batch.x, z)  # Advantage learning (Bellemare et al., 2016) widens the gaps.

@@ -63,6 +63,12 @@ class PlainPath:
         x = to_inputs(*(each.to(self.device) for each in stacked))
         return self._act(x, z.to(self.device)).float().cpu().numpy()
 
+    @torch.no_grad()
+    def table(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """Every vector's values under every index: [indices, vectors, actions]."""
+        inputs = (torch.tensor(each, device=self.device) for each in (x, z))
+        return self.weights.enn(*inputs).cpu().numpy()
+
     def _act(self, x: Tensor, z: Tensor) -> Tensor:
         return self._own_values(self.weights.enn, x, z)
 

@@ -35,6 +35,7 @@ class Batch(NamedTuple):
     legal: Tensor | None = None  # [batch, actions]
     trail: Trail | None = None  # where the loss decides how many steps to take
     ceiling: Tensor | None = None  # []: the most that any state can be worth
+    signature: Tensor | None = None  # [batch, index_dim]: c, for the reward's noise cᵀz
 
     def as_trail(self) -> Trail:
         if self.trail is not None:

@@ -153,15 +153,23 @@ class Replay:
         return (self._cursor - 1 - ages.astype(np.int64)) % self.rows
 
     def sample(self) -> Batch:
-        steps, store = self._steps, self.observations
-        first = self._draw(self.settings.batch_size)
+        return self.batch(self.draw())
+
+    def draw(self) -> np.ndarray:
+        """A batch's rows, each of which has a successor."""
+        steps, first = self._steps, self._draw(self.settings.batch_size)
         last = steps.successor[first]
         while last[last.argmin()] == NO_SUCCESSOR:
             again = (last == NO_SUCCESSOR).nonzero()[0]
             first[again] = self._draw(len(again))
             last = steps.successor[first]
+        return first
+
+    def batch(self, first: np.ndarray) -> Batch:
         if self.trail_steps > 1:
             return self._with_trail(first)
+        steps, store = self._steps, self.observations
+        last = steps.successor[first]
         reward, discount = self._rewards(first), steps.discount[first]
         for _ in range(self.settings.n_steps - 1):
             # After termination the discount is 0, and the row links to itself.

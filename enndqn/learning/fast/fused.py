@@ -17,6 +17,7 @@ from enndqn.networks.sparse import Inputs, Sparse
 from enndqn.replay.batch import Batch, Labelled
 
 _DENSE = np.zeros((0, 0), np.int64)
+_NO_NOISE = np.zeros((0, 0), np.float32)
 _PRIOR = ("prior.function.particles.0.weight", "prior.shift", "prior.gain")
 WIDEST = 128  # Past this, the library's matrix products win.
 
@@ -75,6 +76,7 @@ class FusedPath(PlainPath):
             _arrays(steps.next_x),
             self._legal(steps.next_legal, reward.size),
             z.numpy(),
+            _NO_NOISE if batch.signature is None else batch.signature.numpy(),
             (float(l2), settings.cut_gap, settings.advantage),
             np.inf if ceiling is None else ceiling.item(),
             settings.double_q,
@@ -94,8 +96,10 @@ class FusedPath(PlainPath):
 
     def values(self, observations: Sequence[Observation], z: Tensor) -> np.ndarray:
         pairs = zip(observations, z.numpy(), strict=True)
-        net = (self._online, self._sizes, self._prior)
-        return np.array([kernel.q_values.call(*net, each.vector, own) for each, own in pairs])
+        return np.array([self.table(each.vector[None], own)[:, 0] for each, own in pairs])
+
+    def table(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return kernel.q_values.call(self._online, self._sizes, self._prior, x, z).swapaxes(1, 2)
 
 
 @cache

@@ -307,6 +307,7 @@ def td_gradient(
     next_x: tuple[Array, Array],
     next_legal: Array,
     z: Array,
+    signature: Array,
     strengths: tuple[float, float, float],
     ceiling: float,
     double_q: bool,
@@ -335,6 +336,10 @@ def td_gradient(
         for k in range(len(z)):
             for b in range(batch):
                 q[k, action[b], b] += float32(advantage) * (value[k, b] - old_q[k, action[b], b])
+    for b in range(len(signature)):
+        for k in range(len(z)):
+            for i in range(z.shape[1]):
+                q[k, action[b], b] -= z[k, i] * signature[b, i]
 
     loss, dq, share = 0.0, np.zeros_like(q), float32(1 / best.size)
     for k in range(len(z)):
@@ -370,11 +375,12 @@ def adam_step(
 
 @entry
 def q_values(online: Array, sizes: Array, prior: Prior, x: Array, z: Array) -> Array:
-    """One dense observation's values: [indices, actions]."""
-    columns, values, found = np.zeros((1, len(x)), np.int64), np.zeros((1, len(x)), float32), 0
-    for i in range(len(x)):
-        if x[i]:
-            columns[0, found], values[0, found] = i, x[i]
-            found += 1
-    q = _forward(_unpack(online, sizes), prior, (columns, values), z)[0]
-    return q.reshape(len(z), q.shape[1])
+    """[batch, inputs] -> [indices, actions, batch]."""
+    columns, values = np.zeros(x.shape, np.int64), np.zeros(x.shape, float32)
+    for b in range(len(x)):
+        found = 0
+        for i in range(x.shape[1]):
+            if x[b, i]:
+                columns[b, found], values[b, found] = i, x[b, i]
+                found += 1
+    return _forward(_unpack(online, sizes), prior, (columns, values), z)[0]
