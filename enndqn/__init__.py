@@ -11,15 +11,17 @@ if not Path(__file__).with_name("envs").is_dir():
 if TYPE_CHECKING:
     from enndqn.agent.agent import Agent
     from enndqn.agent.rollouts import evaluate
+    from enndqn.bandit.bandit import Bandit
     from enndqn.callbacks.collector import Collector
     from enndqn.errors import UserError
     from enndqn.policy import Policy, load
     from enndqn.training.module import ENNDQN
 
-__all__ = ["ENNDQN", "Agent", "Collector", "Policy", "UserError", "evaluate", "load"]
+__all__ = ["ENNDQN", "Agent", "Bandit", "Collector", "Policy", "UserError", "evaluate", "load"]
 
 _HOMES = {
     "Agent": "agent.agent",
+    "Bandit": "bandit.bandit",
     "ENNDQN": "training.module",
     "Collector": "callbacks.collector",
     "Policy": "policy",

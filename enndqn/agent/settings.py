@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from enndqn.agent.actor import ActorSettings
 from enndqn.errors import UserError, require_known, require_unchanged
@@ -58,7 +58,7 @@ class Settings(
                 )
 
     @classmethod
-    def of(cls, start: dict[str, Any], given: dict[str, Any]) -> "Settings":
+    def of(cls, start: dict[str, Any], given: dict[str, Any]) -> Self:
         """`given` on top of `start`. It may hold the network's own arguments as well."""
         names = [each.name for each in fields(cls)]
         require_known(start, names, "model.")

@@ -13,6 +13,10 @@ from enndqn.storage.files import replacing
 from enndqn.storage.migrations import MIGRATIONS
 
 FORMAT = 2
+KINDS = {
+    "enndqn": "an agent or a policy, which enndqn.load reads",
+    "bandit": "a bandit, which enndqn.Bandit.load reads",
+}
 
 
 def write(checkpoint: dict[str, Any], path: Path) -> None:
@@ -26,7 +30,7 @@ def write(checkpoint: dict[str, Any], path: Path) -> None:
         ) from error
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Path, kind: str = "enndqn") -> dict[str, Any]:
     if not path.is_file():
         inside = path / "checkpoints" / "last.ckpt"
         mend = f"Did you mean {inside}?" if inside.is_file() else "Check the path."
@@ -46,17 +50,16 @@ def read(path: Path) -> dict[str, Any]:
         raise UserError(
             f"{path} is cut off, damaged or not a checkpoint. Copy it again, or use another."
         ) from error
-    return up_to_date(checkpoint, str(path))
+    return up_to_date(checkpoint, str(path), kind)
 
 
-def up_to_date(checkpoint: Any, name: str) -> dict[str, Any]:
-    """The checkpoint in today's format."""
-    if (
-        not isinstance(checkpoint, dict)
-        or "format_version" not in checkpoint
-        or "enndqn" not in checkpoint
-    ):
+def up_to_date(checkpoint: Any, name: str, kind: str = "enndqn") -> dict[str, Any]:
+    """The checkpoint in today's format. `kind` is the key that it must have."""
+    held = checkpoint.keys() & KINDS.keys() if isinstance(checkpoint, dict) else None
+    if not held or "format_version" not in checkpoint:
         raise UserError(f"{name} is not an enndqn checkpoint. Use a run's checkpoints/last.ckpt.")
+    if kind not in held:
+        raise UserError(f"{name} holds {KINDS[held.pop()]}.")
     if (version := checkpoint["format_version"]) > FORMAT:
         raise UserError(
             f"{name} has format {version}, and this enndqn reads up to {FORMAT}. Upgrade enndqn."

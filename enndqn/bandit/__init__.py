@@ -1,0 +1,1 @@
+"""A contextual bandit on the agent's networks, replay and learner."""
