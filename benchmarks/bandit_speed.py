@@ -1,0 +1,62 @@
+"""What a Bandit's calls cost on one core, beside MABWiser's LinUCB and the default agent's step."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import psutil
+from mabwiser.mab import MAB, LearningPolicy
+
+import enndqn
+from benchmarks.tables import problem
+from benchmarks.timing import Rounds, prepare, spread, time_fit
+
+CALLS, TURNS = 200, 7
+
+
+def seconds(call: Callable[[int], object], count: int = CALLS) -> float:
+    start = time.perf_counter()
+    for i in range(count):
+        call(i)
+    return (time.perf_counter() - start) / count
+
+
+def main() -> None:
+    prepare()
+    contexts, right, arms = problem("digits", 0)
+    rows, rng = contexts.to_numpy(), np.random.default_rng(0)
+    bandits = {rounds: enndqn.Bandit(arms, replay_size=10_000) for rounds in (2000, 20_000)}
+    peer = MAB(list(range(arms)), LearningPolicy.LinUCB())
+    peer.fit(logged := rng.integers(arms, size=len(rows)), 1.0 * (logged == right), rows)
+
+    def play(bandit: enndqn.Bandit, i: int) -> None:
+        arm = bandit.choose(row := rows[i % len(rows)])
+        bandit.learn(row, arm, arm == right[i % len(rows)])
+
+    young, old = bandits.values()
+    for rounds, bandit in bandits.items():
+        seconds(lambda i, bandit=bandit: play(bandit, i), rounds)
+        print(f"After {rounds:,} rounds: {psutil.Process().memory_info().rss / 1e6:.0f} MB")
+    costs = []
+
+    def turn() -> float:
+        calls = (lambda i: peer.predict(rows[i : i + 1]), lambda i: old.choose(rows[i]))
+        batch = seconds(lambda _: old.choose(rows), 1) / len(rows)
+        played = [seconds(lambda i, each=each: play(each, i)) for each in (young, old)]
+        costs.append([*map(seconds, calls), batch, *played])
+        return played[1]
+
+    time_fit(["--env.id=CartPole-v1"], steps := Rounds(500, turn), TURNS)
+    theirs, one, batch, early, late = np.transpose(costs)
+    for name, values in {
+        "choose, µs": one * 1e6,
+        "choose ÷ MABWiser's": one / theirs,
+        "a row in a batch ÷ MABWiser's choose": batch / theirs,
+        "a round with learning ÷ a fit step": steps.speedups,
+        "a round after 20,000 ÷ one after 2,000": late / early,
+    }.items():
+        print(f"| {name} | {spread(values)} |")
+
+
+if __name__ == "__main__":
+    main()
