@@ -25,6 +25,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         ("experiments", "report/index.html"),
         ("extending", "8 of 8 runs are finished"),
         ("own_task", "of jobs handed over"),
+        ("bandit", "of the last offers suited"),
     ],
 )
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
