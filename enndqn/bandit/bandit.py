@@ -43,7 +43,7 @@ class Bandit:
     @property
     def arms(self) -> list[Any] | None:
         """In the order of `probabilities` and of a mask."""
-        return self._arms and list(self._arms.names)
+        return None if self._arms is None else list(self._arms.names)
 
     def choose(self, context: Any = None, mask: Any = None, *, candidates: Any = None) -> Any:
         """An arm for one row, or an array of them for a table. A candidate goes by its position."""

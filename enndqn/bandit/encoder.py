@@ -47,8 +47,8 @@ class Encoder:
         if self.numbers:
             least, low, high, most = np.nanquantile(seen, [0, 0.05, 0.95, 1], axis=0)
             spread = np.where(high > low, high - low, most - least)
-            self.centre = np.nanmean(seen.clip(low, high), 0)
-            self.centre = np.where(high > low, self.centre, low)  # with no rounding
+            mean = np.nanmean(seen.clip(low, high), 0)
+            self.centre = np.asarray(np.where(high > low, mean, low))  # with no rounding
             self.gain = np.divide(SPREAD, spread, out=np.zeros_like(spread), where=spread > 1e-100)
 
     def standardised(self, numbers: np.ndarray) -> np.ndarray:
