@@ -103,7 +103,11 @@ def test_no_gradient_enters_a_prior(cls):
 
 @pytest.mark.parametrize("cls", WITH_PRIOR)
 @pytest.mark.parametrize("constant", [False, True])
-def test_calibration_standardises_the_prior_even_on_one_observation(cls, constant):
+@pytest.mark.parametrize("at_once", [7000, 2**21])
+def test_calibration_standardises_the_prior_even_on_one_observation(
+    cls, constant, at_once, monkeypatch
+):
+    monkeypatch.setattr("enndqn.networks.priors.MOST_VALUES", at_once)
     enn, x, z = example(cls, indices=500, prior_scale=2)
     x = torch.ones(7, 5) if constant else 30 * x
     enn.prior.calibrate(x, z, average=lambda moments: moments)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
@@ -269,11 +270,26 @@ def test_the_average_moves_towards_the_weights_by_the_share_of_its_span():
 
 
 @pytest.mark.parametrize("compile", [False, True])
-def test_acting_gets_the_values_under_each_of_its_indices(compile):
-    acting, x = learner(Epinet, compile=compile), torch.linspace(-1, 1, INPUTS)
-    z = torch.tensor([[1.0, 0.5], [-1.0, -0.5], [0.0, 2.0]])
-    values = acting.path.values([Observation(x.numpy(), np.zeros(0, "B"), None)], z[None])
-    np.testing.assert_allclose(values[0], acting.enn(x[None], z).detach()[:, 0], atol=1e-5)
+def test_each_copy_gets_the_values_under_each_of_its_own_indices(compile):
+    acting = learner(Epinet, compile=compile)
+    x, z = torch.randn(19, INPUTS), torch.randn(19, 3, 2)
+    values = acting.path.values(
+        [Observation(each, np.zeros(0, "B"), None) for each in x.numpy()], z
+    )
+    expected = [acting.enn(x[[copy]], z[copy]).detach()[:, 0] for copy in range(19)]
+    np.testing.assert_allclose(values, torch.stack(expected), atol=1e-5)
+
+
+def test_the_arithmetic_of_acting_is_in_proportion_to_the_copies():
+    acting, seen = learner(Dropout, compile=False), np.ones(INPUTS, "f")
+
+    def flops(copies):
+        observations = [Observation(seen, np.zeros(0, "B"), None)] * copies
+        with FlopCounterMode(display=False) as counter:
+            acting.path.values(observations, acting.enn.sample_index(copies)[:, None])
+        return counter.get_total_flops()
+
+    assert flops(256) == 4 * flops(64) > 0
 
 
 class Doubled(TemporalDifference):

@@ -16,6 +16,9 @@ from enndqn.replay.observations import to_inputs
 
 Backward = Callable[[Tensor], None]
 
+# A network values every input under every index, so the cost of a block of copies is its square.
+ACTING_BLOCK = {"cpu": 8}
+
 
 class PlainPath:
     def __init__(self, weights: Weights, loss: Loss) -> None:
@@ -61,7 +64,9 @@ class PlainPath:
         # Copied into torch's memory, because a product's rounding can depend on its alignment.
         stacked = (torch.stack([*map(torch.from_numpy, each)]) for each in (vectors, pixels))
         x = to_inputs(*(each.to(self.device) for each in stacked))
-        return self._act(x, z.to(self.device)).float().cpu().numpy()
+        size = ACTING_BLOCK.get(self.device.type, 256)
+        blocks = map(self._act, x.split(size), z.to(self.device).split(size))
+        return torch.cat([*blocks]).float().cpu().numpy()
 
     @torch.no_grad()
     def table(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from enndqn.errors import require_between
 from enndqn.networks.sparse import Inputs
 
+MOST_VALUES = 2**21  # that calibration holds at once
+
 
 class Prior(nn.Module):
     """gain · (function(x, z) − shift), never trained.
@@ -39,8 +41,11 @@ class Prior(nn.Module):
         The moments are over inputs, outputs and indices together, since a bandit has only one
         observation. `average` pools them over processes.
         """
-        values = self.function(x, z).cpu().double()  # Some GPUs have no float64.
-        mean, square = average(torch.stack([values.mean(), values.square().mean()]))
+        moments = torch.zeros(2, dtype=torch.float64)
+        for block in z.split(max(MOST_VALUES // self.function(x, z[:1]).numel(), 1)):
+            values = self.function(x, block).cpu().double()  # Some GPUs have no float64.
+            moments += torch.stack([values.mean(), values.square().mean()]) * (len(block) / len(z))
+        mean, square = average(moments)
         deviation = (square - mean**2).sqrt()
         self.shift.copy_(mean)
         if deviation > 0:
