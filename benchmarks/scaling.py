@@ -15,9 +15,11 @@ from enndqn.envs.recipe import Recipe
 from enndqn.replay.ring import Replay
 from enndqn.storage import checkpoints
 
+CATCH = ["--config=bsuite/epinet", "--env.id=catch/0", "--trainer.accelerator=cpu"]
+
 
 def observation_size() -> None:
-    yardstick, costs = peer("catch/0"), []
+    yardstick, costs = peer(CATCH), []
     for env_id in ("deep_sea/5", "deep_sea/20"):
         rounds = Rounds(500, yardstick)
         time_fit(["--config=bsuite/epinet", f"--env.id={env_id}"], rounds, count=7)
@@ -27,10 +29,8 @@ def observation_size() -> None:
 
 def run_length() -> None:
     """The replay is full after the first tenth."""
-    rounds = Rounds(1000, peer("catch/0", steps=50))
-    run = time_fit(
-        ["--config=bsuite/epinet", "--env.id=catch/0", "--env.max_episodes=20000"], rounds, 100
-    )
+    rounds = Rounds(1000, peer(CATCH, steps=50))
+    run = time_fit([*CATCH, "--env.max_episodes=20000"], rounds, 100)
     for name, part in (("first", slice(10)), ("last", slice(-10, None))):
         print(
             f"The {name} tenth of 100,000 steps: {spread(rounds.speedups[part])} × SB3's speed, "
@@ -46,7 +46,7 @@ def large_replay(transitions: int = 1_000_000) -> None:
     env = Copy(Recipe("bsuite/deep_sea-v0", {"size": 100}).make(), seed=0)
     observation, before = env.begin(), psutil.Process().memory_info().rss
     replay = Replay(
-        Settings(replay_size=transitions), env.spaces.size, 0, 1, torch.device("cpu"), 0
+        Settings(replay_size=transitions), env.spaces.size, [], 1, torch.device("cpu"), 0
     )
     for action in np.random.default_rng(0).integers(2, size=transitions).tolist():
         step = env.advance(action)

@@ -130,6 +130,14 @@ def test_files_of_each_format_open_as_agents(name):
     assert agent.update() > 0
 
 
+@pytest.mark.parametrize("format", [1, 2])
+def test_saved_frames_of_each_format_come_back(format):
+    """The run saw frames 0 to 20, each of its own shade, in stacks of two."""
+    batch = Agent.load(ROOT / f"tests/fixtures/format_{format}_frames.ckpt").replay.sample()
+    shades = (torch.cat([batch.x, batch.next_x], 1)[:, ::256] * 255).round().tolist()
+    assert set(map(tuple, shades)) == {(t - 1, t, t, t + 1) for t in range(10, 20)}
+
+
 def test_what_was_made_in_python_must_be_given_again():
     schedule = partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda step: 1 / (1 + step))
     agent = drive(*make(torso=Features(2), lr_scheduler=schedule, compile=False), 22)[0]

@@ -14,9 +14,9 @@ from enndqn.storage.checkpoints import pack, unpack
 NO_PIXELS = np.zeros(0, np.uint8)
 
 
-def make(width=1, pixels=0, copies=1, trails=False, **settings):
+def make(width=1, images=(), copies=1, trails=False, **settings):
     settings = Settings(**{"batch_size": 600, "discount": 0.5} | settings)
-    return Replay(settings, width, pixels, copies, torch.device("cpu"), 0, trails)
+    return Replay(settings, width, images, copies, torch.device("cpu"), 0, trails)
 
 
 def seen(*vector):
@@ -122,18 +122,66 @@ def test_storage_widens_as_observations_fill_up_and_loses_nothing():
     assert forms == [1, 1, 4, 4, "dense"]
 
 
-def test_images_are_stored_once_as_bytes():
-    replay = make(width=0, pixels=12)
-    frames = [
-        Observation(np.zeros(0, np.float32), np.full(12, i, np.uint8), None) for i in range(6)
-    ]
-    for i in range(5):
-        replay.add(0, frames[i], 0, 0, frames[i + 1])
-    stored = replay.state_dict()["observations"]["pixels"]
-    assert stored.dtype == torch.uint8
-    assert stored[:, 0].tolist() == [0, 1, 2, 3, 4, 5]
+def stack(*shades):
+    """Frames of 16 × 16, each of one shade."""
+    return Observation(np.zeros(0, np.float32), np.repeat(np.uint8(shades), 256), None)
+
+
+def stacked_replay(steps=0, **settings):
+    replay = make(width=0, images=[(3, 16, 16)], **settings)
+    for i in range(steps):
+        replay.add(0, stack(i, i + 1, i + 2), 0, 0, stack(i + 1, i + 2, i + 3))
+    return replay
+
+
+def shades(replay):
     batch = replay.sample()
-    torch.testing.assert_close(batch.next_x, batch.x + 1 / 255)
+    both = torch.cat([batch.x, batch.next_x], 1).unflatten(1, (6, 256)) * 255
+    assert (both == both[..., :1]).all()
+    return {tuple(row) for row in both[..., 0].round().int().tolist()}
+
+
+def frames_held(replay):
+    return sum(map(len, replay.state_dict()["observations"]["pages"]))
+
+
+@pytest.mark.parametrize("page", [600, 2**24])
+def test_a_stacked_frame_is_stored_once_and_freed_with_its_last_row(page, monkeypatch):
+    monkeypatch.setattr("enndqn.replay.frames.PAGE", page)
+    assert frames_held(stacked_replay(5)) == 8
+    replay = stacked_replay(100, replay_size=10)
+    assert frames_held(replay) == 14  # 13 for the 11 rows, and one on its way out
+    assert shades(replay) == {(i, i + 1, i + 2, i + 1, i + 2, i + 3) for i in range(90, 100)}
+
+    smaller = stacked_replay(3, replay_size=4)
+    smaller.load_state_dict(unpack(pack(replay.state_dict())))
+    assert frames_held(smaller) == 7
+    for i in (100, 101):
+        smaller.add(0, stack(i, i + 1, i + 2), 0, 0, stack(i + 1, i + 2, i + 3))
+    assert shades(smaller) == {(i, i + 1, i + 2, i + 1, i + 2, i + 3) for i in range(98, 102)}
+
+
+def test_frames_that_turn_out_not_to_repeat_are_refused_early(monkeypatch):
+    monkeypatch.setattr("enndqn.replay.frames.PAGE", 256 * 30)
+    monkeypatch.setattr("enndqn.runtime.limits.free_memory", lambda: 5e7)
+
+    def fill(stride):
+        replay = stacked_replay(replay_size=10**5)  # 26 MB for each new frame in a row
+        replay.add(0, stack(0, 0, 0), 0, 0, None)
+        for i in range(1, 100, stride):
+            replay.add(0, stack(i, i + 1, i + 2), 0, 0, None)
+
+    fill(stride=1)
+    with pytest.raises(UserError, match=r"model\.replay_size below"):
+        fill(stride=3)
+
+
+def test_saving_a_part_filled_replay_copies_and_writes_only_what_it_must():
+    replay = make(replay_size=1000)
+    play(replay, [0] * 5, end=None)
+    saved = replay.state_dict()["observations"]["values"]
+    assert saved.data_ptr() == replay.observations.tables["values"].data_ptr()
+    assert saved.untyped_storage().nbytes() == 4 * len(saved) < 40
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import gymnasium
+import psutil
 import pytest
 import torch
 
@@ -280,3 +281,18 @@ def test_a_run_of_format_2_opens_and_continues():
     resume("run", "--trainer.max_steps 80")
     assert episodes("run")[: len(rows)].equals(rows)
     cli("report run")
+
+
+def test_a_resumed_run_lets_go_of_its_checkpoint(monkeypatch):
+    """Windows could not replace a file that is still mapped."""
+    mapped, learn = [], enndqn.Agent.learn
+
+    def watched(agent, batch):
+        mapped.extend(each.path for each in psutil.Process().memory_maps())
+        return learn(agent, batch)
+
+    stopper = "{class_path: EarlyStopping, init_args: {monitor: train/loss}}"  # saves a tensor
+    fit("run", f"{CATCH} --trainer.max_steps 2 --trainer.callbacks '[{stopper}]'")
+    monkeypatch.setattr(enndqn.Agent, "learn", watched)
+    resume("run", "--trainer.max_steps 3")
+    assert mapped and not [path for path in mapped if str(Path("run").resolve()) in path]

@@ -66,9 +66,10 @@ class Algorithm:
         def seed(stream: str) -> int:
             return derive(settings.seed, stream, ranks.rank)
 
-        pixels = spaces.size - spaces.vector_size
-        width, trails = inputs - pixels, bool(settings.cut_gap)
-        self.replay = Replay(settings, width, pixels, copies, device, seed("replay"), trails)  # 2
+        width, trails = inputs - (spaces.size - spaces.vector_size), bool(settings.cut_gap)
+        self.replay = Replay(  # 2
+            settings, width, spaces.images, copies, device, seed("replay"), trails
+        )
         if first is not None:
             self.replay.observations.reserve(self.loss.stored(first, 0, 0.0, None)[0])
         self.scale = ObservationScale(width, settings.bear_outliers).to(device)

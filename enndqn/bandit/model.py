@@ -34,7 +34,7 @@ class RewardModel:
         self.enn = blueprint.NETWORKS.make(settings.enn, inputs, outputs, self.generator).eval()
         if isinstance(self.enn, Epinet):
             self.enn.head.last.weight.data *= HEAD_SCALE
-        self.replay = Replay(settings, inputs, 0, 1, CPU, derive(settings.seed, "replay"))
+        self.replay = Replay(settings, inputs, [], 1, CPU, derive(settings.seed, "replay"))
         loss, identity = TemporalDifference(), blueprint.identity(settings.to_data())
         loss.settings = settings
         self.learner = Learner(

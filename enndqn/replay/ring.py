@@ -12,7 +12,7 @@ from enndqn.envs.spaces import Observation
 from enndqn.errors import require_between
 from enndqn.networks.sparse import Inputs
 from enndqn.replay.batch import Batch, Trail
-from enndqn.replay.observations import ObservationStore
+from enndqn.replay.observations import Images, ObservationStore
 from enndqn.settings.groups import Group, setting
 
 NO_SUCCESSOR = -1
@@ -54,7 +54,7 @@ class Replay:
         self,
         settings: ReplaySettings,
         width: int,
-        pixels: int,
+        images: Images,
         copies: int,
         device: torch.device,
         seed: int,
@@ -63,7 +63,7 @@ class Replay:
         require_between("model.replay_size", settings.replay_size, 4 * copies)
         self.settings, self.trail_steps = settings, settings.n_steps if trails else 1
         self.rows = settings.replay_size + copies
-        self.observations = ObservationStore(self.rows, width, pixels, device)
+        self.observations = ObservationStore(self.rows, width, images, device)
         self.rng = np.random.default_rng(seed)
         self._limit = 1.0 if settings.clip_rewards else np.inf
         self.outlier_limit: float | None = None  # on each reward of a batch, before any sum

@@ -1,5 +1,6 @@
 """The checkpoint format: tensors and plain containers, with a version."""
 
+import copy
 import pickle
 import zipfile
 from pathlib import Path, PurePath
@@ -41,7 +42,7 @@ def read(path: Path, kind: str = "enndqn") -> dict[str, Any]:
             as_folder = any(entry.external_attr & 0x10 for entry in archive.infolist())
             if as_folder or archive.testzip() is not None:
                 raise zipfile.BadZipFile
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = _off_the_file(torch.load(path, "cpu", weights_only=True, mmap=True))
     except pickle.UnpicklingError as error:
         raise UserError(f"{path} holds pickled objects, so enndqn did not write it.") from error
     except (PermissionError, MemoryError):
@@ -51,6 +52,17 @@ def read(path: Path, kind: str = "enndqn") -> dict[str, Any]:
             f"{path} is cut off, damaged or not a checkpoint. Copy it again, or use another."
         ) from error
     return up_to_date(checkpoint, str(path), kind)
+
+
+def _off_the_file(value: Any) -> Any:
+    """Copies of all but a replay's observations, which go from the file straight to their rows."""
+    if isinstance(value, dict):
+        own = copy.copy(value)  # A state_dict has attributes too.
+        own.update({key: _off_the_file(own[key]) for key in own if key != "observations"})
+        return own
+    if isinstance(value, list | tuple):
+        return type(value)(map(_off_the_file, value))
+    return value.clone() if isinstance(value, torch.Tensor) else value
 
 
 def up_to_date(checkpoint: Any, name: str, kind: str = "enndqn") -> dict[str, Any]:
