@@ -6,37 +6,39 @@ import numpy as np
 
 from benchmarks.timing import Rounds, peer, prepare, spread, time_fit
 
+OTHERS = ("mlp", "hypermodel", "dropout", "ensemble", "ensemble_plus")
 CASES = [
-    "epinet:catch/0",
-    "epinet:deep_sea/5",
-    *(f"{net}:catch/0" for net in ("mlp", "hypermodel", "dropout", "ensemble", "ensemble_plus")),
+    *(f"bsuite/epinet:{env}" for env in ("catch/0", "deep_sea/5")),
+    *(f"recommended:{env}" for env in ("CartPole-v1", "LunarLander-v3", "MinAtar/Breakout-v1")),
+    "atari:ALE/Pong-v5",
+    *(f"bsuite/{net}:catch/0" for net in OTHERS),
 ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, metavar="NET:ENV")
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="CONFIG:ENV")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--width", type=int, help="of both hidden layers, ours and SB3's")
     options = parser.parse_args()
     prepare()
-    print("| network | environment | steps/s | SB3's steps/s | ratio |\n|---|---|---|---|---|")
+    print("| config | environment | updates/s | SB3's | ratio |\n|---|---|---|---|---|")
     for case in options.cases:
-        net, _, env_id = case.partition(":")
+        config, _, env_id = case.partition(":")
         flags = [
-            f"--config=bsuite/{net}",
+            f"--config={config}",
             f"--env.id={env_id}",
             f"--trainer.accelerator={options.device}",
         ]
         if options.width:
             flags.append(f"--model.enn.hidden=[{options.width},{options.width}]")
         # A round is one logging period, so that each pays for its share of logging.
-        rounds = Rounds(500, peer(env_id, options.width or 50, options.device))
+        rounds = Rounds(500, peer(flags))
         time_fit(flags, rounds, options.rounds)
         ours, theirs = (1 / np.median(each) for each in (rounds.ours, rounds.theirs))
         print(
-            f"| {net} | {env_id} | {ours:,.0f} | {theirs:,.0f} | {spread(rounds.speedups)} |",
+            f"| {config} | {env_id} | {ours:,.0f} | {theirs:,.0f} | {spread(rounds.speedups)} |",
             flush=True,
         )
 

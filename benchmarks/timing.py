@@ -20,6 +20,8 @@ from lightning.pytorch import Trainer
 from stable_baselines3 import DQN
 
 from enndqn.envs.recipe import Recipe
+from enndqn.envs.spaces import Spaces
+from enndqn.experiments.fit.arguments import Arguments
 from enndqn.experiments.fit.run import Run, fit
 from enndqn.runtime.console import quieten
 from enndqn.training.internals import LeanCallback
@@ -36,26 +38,36 @@ def prepare() -> None:
     print(platform.platform(), torch.backends.cpu.get_cpu_capability(), "torch", torch.__version__)
 
 
-def peer(
-    env_id: str, width: int = 50, device: str = "cpu", steps: int = 100
-) -> Callable[[], float]:
-    """A function that trains SB3's DQN a little more, and returns its seconds per step."""
+def peer(flags: list[str], steps: int = 100) -> Callable[[], float]:
+    """A function that trains SB3's DQN a little more, and returns its seconds per update.
+
+    It has the environment, base network, batch, rate of updates and device that `flags` give `fit`.
+    """
+    given = Arguments(flags).settings()
+    own, world = given["model"], given["env"]
+    env = Recipe.of(world["id"], world["kwargs"], world["wrappers"], None).make()
+    same_base = own["enn"]["class_path"].endswith(("Epinet", "MLP"))
+    hidden = list(own["enn"]["init_args"]["hidden"]) if same_base else [50, 50]
+    frames = Spaces.of(env.observation_space, env.action_space, own["read_grids"]).images
+    period = world["steps_per_update"]
+    after_convolutions = {"features_extractor_kwargs": {"features_dim": hidden[0]}}
     model = DQN(
-        "MlpPolicy",
-        gymnasium.wrappers.FlattenObservation(Recipe(env_id).make()),
+        "CnnPolicy" if frames else "MlpPolicy",
+        env if frames else gymnasium.wrappers.FlattenObservation(env),
         learning_rate=1e-3,
         buffer_size=10_000,
         learning_starts=128,
-        batch_size=128,
-        train_freq=1,
-        policy_kwargs={"net_arch": [width, width]},
-        device=device,
+        batch_size=own["batch_size"],
+        train_freq=period,
+        exploration_fraction=1e-6,  # or each call would begin with cheap random actions
+        policy_kwargs={"net_arch": hidden[bool(frames) :]} | (after_convolutions if frames else {}),
+        device=given["trainer"]["accelerator"],
         seed=0,
     ).learn(300)
 
     def run() -> float:
         start = time.perf_counter()
-        model.learn(steps, reset_num_timesteps=False)
+        model.learn(steps * period, reset_num_timesteps=False)
         return (time.perf_counter() - start) / steps
 
     return run

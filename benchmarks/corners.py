@@ -1,0 +1,121 @@
+"""What the default agent costs with many copies, states, actions and frames."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from gymnasium.spaces import Box, Discrete
+
+from benchmarks.timing import prepare
+from enndqn import Agent
+from enndqn.agent.settings import Settings
+from enndqn.envs.copies import Copy
+from enndqn.envs.recipe import Recipe
+from enndqn.envs.spaces import Spaces
+from enndqn.experiments.fit.arguments import Arguments
+
+NETS = ("mlp", "ensemble", "dropout", "hypermodel", "ensemble_plus", "epinet")
+
+
+def milliseconds(*calls: Callable[[], object]) -> list[float]:
+    """The calls take turns. Each gets its median."""
+    times = np.zeros((30, len(calls)))
+    for turn, i in np.ndindex(times.shape):
+        start = time.perf_counter()
+        for _ in range(5):
+            calls[i]()
+        times[turn, i] = (time.perf_counter() - start) / 5
+    return list(np.median(times, 0) * 1000)
+
+
+def own_memory() -> int:
+    """Without mapped files, which the system can drop at any time."""
+    memory = psutil.Process().memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
+
+
+def peak(call: Callable[[], object], measure: Callable[[], int] = own_memory) -> int:
+    most, thread = 0, threading.Thread(target=call)
+    thread.start()
+    while thread.is_alive():
+        most = max(most, measure())
+        time.sleep(0.002)
+    return most
+
+
+def copies() -> None:
+    spaces = Spaces.of(box := Box(-1, 1, (8,), seed=0), Discrete(4))
+
+    def acting(net: str, count: int) -> Callable[[], object]:
+        settings = Settings.of_config(f"bsuite/{net}", {"random_steps": 0})
+        agent = Agent.of(spaces, settings, torch.device("cpu"), copies=count)
+        observations = [spaces.encode(box.sample()) for _ in range(count)]
+        return lambda: agent.choose(observations)
+
+    for net in NETS:
+        few, many = milliseconds(acting(net, 64), acting(net, 256))
+        print(f"{net} acts for 64 and 256 copies in {few:.2f} and {many:.2f} ms: {many / few:.1f}×")
+
+
+def filled(observations: Box | Discrete, actions: int, steps: int) -> Agent:
+    agent = Agent(observations, choices := Discrete(actions, seed=0))
+    for _ in range(steps):
+        agent.observe(
+            observations.sample(), choices.sample(), 1, observations.sample(), True, False
+        )
+    return agent
+
+
+def states() -> None:
+    few, many = milliseconds(*(filled(Discrete(n, seed=0), 4, 5000).update for n in (500, 50_000)))
+    print(f"An update with 500 and 50,000 states: {few:.2f} and {many:.2f} ms: {many / few:.1f}×")
+
+
+def actions() -> None:
+    resident = psutil.Process().memory_info
+    most = peak(lambda: filled(Box(-1, 1, (8,)), 3000, 200).update(), lambda: resident().rss)
+    print(f"With 3,000 actions, the whole process peaks at {most / 1e9:.2f} GB")
+
+
+def frames(path: Path, steps: int = 200_000) -> int:
+    world = Arguments(["--config=atari"]).settings()["env"]
+    env = Copy(Recipe.of(world["id"], world["kwargs"], world["wrappers"], None).make(), seed=0)
+    agent = Agent(env.env.observation_space, env.env.action_space, replay_size=steps)
+    observation, before = env.begin(), own_memory()
+    for action in np.random.default_rng(0).integers(env.spaces.actions, size=steps).tolist():
+        step = env.advance(action)
+        agent.remember(0, observation, action, step.reward, step.reached)
+        observation = step.current
+        if step.finished:
+            agent.end_episode(0)
+    size = own_memory() - before
+    print(f"{steps:,} random steps of Pong take {size / 1e9:.2f} GB")
+    print(f"Saving peaks at {(peak(lambda: agent.save(path)) - before) / size:.2f} times that")
+    return size
+
+
+def loading(path: Path, size: int) -> None:
+    before = own_memory()
+    print(f"Loading peaks at {(peak(lambda: Agent.load(path)) - before) / size:.2f} times that")
+
+
+def main() -> None:
+    prepare()
+    copies()
+    states()
+    fresh = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+    with fresh, tempfile.TemporaryDirectory() as scratch:
+        fresh.submit(actions).result()
+        size = fresh.submit(frames, path := Path(scratch, "agent.pt")).result()
+        fresh.submit(loading, path, size).result()
+
+
+if __name__ == "__main__":
+    main()
