@@ -12,4 +12,4 @@ model:
   batch_size: 32
   learning_rate: 1e-4
   learning_starts: 1000
-  replay_size: 100_000  # 2.8 GB
+  replay_size: 100_000  # 0.7 GB
