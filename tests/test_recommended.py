@@ -221,6 +221,7 @@ def test_values_beyond_what_the_rewards_allow_are_named_during_the_run(capsys):
     quieten()
     task = "--env.id CliffWalking-v1 --trainer.max_steps 3000"
     fit("sound", f"{task} --trainer.max_steps 1000")
+    fit("deep", "--env.id bsuite/deep_sea-v0 --env.kwargs '{size: 100}' --trainer.max_steps 2000")
     assert "allow only" not in capsys.readouterr().err
     fit("circling", f"{task} --config bsuite/epinet --model.enn.prior_scale 3")
     assert capsys.readouterr().err.count("but the rewards so far allow only -100 to 0") == 1

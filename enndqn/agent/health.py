@@ -8,7 +8,7 @@ import numpy as np
 log = logging.getLogger(__name__)
 
 PERIOD = 1000  # updates between checks
-SLACK = 5.0  # in units of the prior's scale, for values that its optimism explains
+SLACK = 10.0  # times the prior's scale. Optimism adds up along a path: to 7 on DeepSea 100.
 EXPLOSION = 1000.0  # times the least mean loss of any period
 LONG_EPISODE = 10_000  # steps
 
