@@ -50,7 +50,7 @@ def ranking_section(runs: pd.DataFrame) -> Section:
         )
     table = pd.concat(_ranked(own, "return") for _, own in pd.DataFrame(rows).groupby("env"))
     coverage = (
-        "Each run's final return, averaged over seeds, with a 95% bootstrap interval. `best` is "
+        "Each run's final return, averaged over seeds, with a 95% bootstrap interval. Best is "
         "the mean of the runs' best returns."
     )
     if (runs.returns_from == "training").any():
