@@ -54,8 +54,9 @@ def copies() -> None:
     spaces = Spaces.of(box := Box(-1, 1, (8,), seed=0), Discrete(4))
 
     def acting(net: str, count: int) -> Callable[[], object]:
-        settings = Settings.of_config(f"bsuite/{net}", {"random_steps": 0})
+        settings = Settings.of_config(f"bsuite/{net}", {})
         agent = Agent.of(spaces, settings, torch.device("cpu"), copies=count)
+        agent.steps = settings.random_steps
         observations = [spaces.encode(box.sample()) for _ in range(count)]
         return lambda: agent.choose(observations)
 
