@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from enndqn.experiments.report.section import add_legend, canvas
 from tests.driving import QUICK, cli, episodes, fit, resume, summary
 
 WALK = f"{QUICK} --env.id Toy/Walk-v0 --trainer.log_every_n_steps 10"
@@ -69,3 +70,11 @@ def test_agents_are_ranked_with_intervals_and_over_tasks():
 def test_two_seeds_are_too_few_to_rank():
     table = ranked({("A", "x"): [0, 1], ("A", "y"): [8, 9]})
     assert set(table.note) == {"too few seeds to rank"} and set(table.low) == {""}
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_long_names_widen_a_figure_rather_than_squeeze_its_plot():
+    figure, (axes,) = canvas()
+    add_legend(figure, ["recommended " + "setting=value " * 8])
+    figure.draw_without_rendering()
+    assert axes.get_window_extent().width / figure.dpi > 5

@@ -14,6 +14,7 @@ from enndqn.settings.configs import NETWORK_NAMES as NETWORKS
 
 PALETTE = ["#7f7f7f", "#e69f00", "#009e73", "#cc79a7", "#0072b2", "#d55e00"]
 EXTRA = ["#1f3a93", "#e8590c", "#000000", "#56b4e9", "#8c564b", "#bcbd22", "#9467bd", "#17becf"]
+LEGEND_ROOM = 1.7  # inches that every figure leaves for its legend
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def add_legend(figure: Figure, agents: Iterable[str], published: bool = False) -
     legend = figure.legend(handles, names + ["published"] * published, loc="outside right upper")
     for text in legend.get_texts():
         text.set_parse_math(False)  # an agent's name is the user's text
+    inches = legend.get_window_extent().width / figure.dpi
+    figure.set_figwidth(figure.get_figwidth() + max(inches - LEGEND_ROOM, 0))
 
 
 def against_compute(table: pd.DataFrame, column: str, label: str) -> Figure:
