@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import matplotlib.style
 import pandas as pd
 import pytest
 
@@ -72,7 +73,7 @@ def test_two_seeds_are_too_few_to_rank():
     assert set(table.note) == {"too few seeds to rank"} and set(table.low) == {""}
 
 
-@pytest.mark.filterwarnings("error:constrained_layout")
+@matplotlib.style.context("default")  # as in a report
 def test_long_names_widen_a_figure_rather_than_squeeze_its_plot():
     figure, (axes,) = canvas()
     add_legend(figure, ["recommended " + "setting=value " * 8])

@@ -1,3 +1,4 @@
+import gc
 import shutil
 from pathlib import Path
 
@@ -283,8 +284,10 @@ def test_a_run_of_format_2_opens_and_continues():
     cli("report run")
 
 
-def test_a_resumed_run_lets_go_of_its_checkpoint(monkeypatch):
+def test_a_resumed_run_lets_go_of_its_checkpoint(monkeypatch, request):
     """Windows could not replace a file that is still mapped."""
+    gc.disable()
+    request.addfinalizer(gc.enable)
     mapped, learn = [], enndqn.Agent.learn
 
     def watched(agent, batch):

@@ -172,3 +172,5 @@ class ENNDQN(internals.LeanModule):
         self.agent.load_state_dict(checkpoint)
         # Or Lightning would load these again, with the step size that the run had before.
         checkpoint["optimizer_states"], checkpoint["lr_schedulers"] = [], []
+        for own in checkpoint["enndqn"]["ranks"]:  # They keep the file mapped, whoever holds them.
+            own["replay"]["observations"] = {}

@@ -125,7 +125,6 @@ def fit(flags: list[str]) -> Run:
         run = Run(arguments, folder, checkpoint)
         if not folder and first_rank:
             stack.enter_context(run.folder.claimed())
-        del checkpoint  # which keeps its file open
         stack.callback(run.signals.restore)
         try:
             run.trainer.fit(run.module, ckpt_path=path, weights_only=True)
