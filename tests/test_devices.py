@@ -10,6 +10,7 @@ import torch
 
 from enndqn.errors import UserError
 from enndqn.runtime.console import quieten
+from enndqn.runtime.ranks import Ranks
 from tests.driving import (
     PLAIN,
     QUICK,
@@ -167,3 +168,9 @@ def test_two_gpus_share_weights():
     done = launch("run", f"{RANKS} {SAVE_EACH} --trainer.accelerator gpu --env.max_episodes 60")
     assert done.returncode == 0, done.stderr
     assert_ranks_share_weights()
+
+
+def test_ranks_take_the_mean_and_not_the_sum(monkeypatch):
+    """Adam hides the difference, so learning cannot show it."""
+    monkeypatch.setattr("torch.distributed.all_reduce", lambda own, group: own.add_(5))
+    assert Ranks(rank=0, size=2).average(torch.tensor(1.0)) == 3
