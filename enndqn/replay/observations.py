@@ -161,11 +161,11 @@ class ObservationStore:
 
     def state_dict(self, rows: np.ndarray) -> dict[str, Any]:
         """`rows` ascend. With no gap among them, nothing in main memory is copied."""
-        whole = self._arrays and len(rows) and rows[-1] == len(rows) - 1
+        no_gap = len(rows) and rows[-1] == len(rows) - 1
         state: dict[str, Any] = {
             # A slice of a tensor would be saved with all of its storage.
-            name: torch.from_numpy(self._arrays[name][: len(rows)])
-            if whole
+            name: torch.from_numpy(table[: len(rows)].cpu().numpy())
+            if no_gap
             else table[torch.from_numpy(rows)].cpu()
             for name, table in self.tables.items()
         }
@@ -185,10 +185,11 @@ class ObservationStore:
                 part = slice(start, start + CHUNK)
                 own = state[name][torch.from_numpy(kept[part])].to(self._home)
                 self.tables[name][torch.from_numpy(rows[part])] = own
+        if not self.pixels:
+            return
         if "pages" in state:
             pages, numbers = state["pages"], state["frames"].numpy()[kept]
-        elif self.pixels:  # Format 1 has every row's own frames.
+        else:  # Format 1 has every row's own frames.
             count = self.pixels // self._frames.size
             pages, numbers = [state["pixels"]], kept[:, None] * count + np.arange(count)
-        if self.pixels:
-            self._arrays["frames"][rows] = self._frames.adopt(pages, numbers)
+        self._arrays["frames"][rows] = self._frames.adopt(pages, numbers)
