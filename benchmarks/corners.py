@@ -1,10 +1,9 @@
 """What the default agent costs with many copies, states, actions and frames."""
 
 import tempfile
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -20,8 +19,7 @@ from enndqn.envs.copies import Copy
 from enndqn.envs.recipe import Recipe
 from enndqn.envs.spaces import Spaces
 from enndqn.experiments.fit.arguments import Arguments
-
-NETS = ("mlp", "ensemble", "dropout", "hypermodel", "ensemble_plus", "epinet")
+from enndqn.settings.configs import NETWORK_NAMES
 
 
 def milliseconds(*calls: Callable[[], object]) -> list[float]:
@@ -42,11 +40,12 @@ def own_memory() -> int:
 
 
 def peak(call: Callable[[], object], measure: Callable[[], int] = own_memory) -> int:
-    most, thread = 0, threading.Thread(target=call)
-    thread.start()
-    while thread.is_alive():
-        most = max(most, measure())
-        time.sleep(0.002)
+    with ThreadPoolExecutor(1) as pool:
+        most, running = 0, pool.submit(call)
+        while not running.done():
+            most = max(most, measure())
+            time.sleep(0.002)
+    running.result()  # A call that failed has no peak to report.
     return most
 
 
@@ -60,7 +59,7 @@ def copies() -> None:
         observations = [spaces.encode(box.sample()) for _ in range(count)]
         return lambda: agent.choose(observations)
 
-    for net in NETS:
+    for net in NETWORK_NAMES:
         few, many = milliseconds(acting(net, 64), acting(net, 256))
         print(f"{net} acts for 64 and 256 copies in {few:.2f} and {many:.2f} ms: {many / few:.1f}×")
 

@@ -47,6 +47,7 @@ def peer(flags: list[str], steps: int = 100) -> Callable[[], float]:
     own, world = given["model"], given["env"]
     env = Recipe.of(world["id"], world["kwargs"], world["wrappers"], None).make()
     same_base = own["enn"]["class_path"].endswith(("Epinet", "MLP"))
+    same_base |= any(flag.startswith("--model.enn.hidden=") for flag in flags)
     hidden = list(own["enn"]["init_args"]["hidden"]) if same_base else [50, 50]
     frames = Spaces.of(env.observation_space, env.action_space, own["read_grids"]).images
     period = world["steps_per_update"]
