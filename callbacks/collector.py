@@ -132,21 +132,24 @@ class Collector(LeanCallback):
         self.curves.start(trainer)
         plain = type(self) is Collector and self._module.is_plain and trainer.world_size == 1
         self._watched = watched_periods(trainer) if plain else {1}
+        self._module.batches_unseen = 1 not in self._watched
         self._count_episodes()
         self._collect(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         """Makes the updates that nothing watches, since Lightning's loop is a fifth of a step."""
-        module = self._module
+        module, agent, step = self._module, self._module.agent, trainer.global_step
+        end = min(step + -step % period for period in self._watched)
+        end = min(end, trainer.max_steps) if trainer.max_steps >= step else end
         while True:
             self._credit += self.steps_per_update
             self._collect(trainer)
-            self.curves.after_update(module, step := trainer.global_step)
-            watched = any(step % period == 0 for period in self._watched)
-            if watched or trainer.should_stop or step == trainer.max_steps:
+            self.curves.after_update(module, step)
+            if step == end or trainer.should_stop:
                 return
             count_batch(trainer)
-            module.training_step(module.agent.sample(), step)
+            module.training_step(agent.sample(unseen=True), step)
+            step += 1
 
     def _collect(self, trainer: Trainer) -> None:
         """Take the steps that are owed: the warm-up's, or those that updates have earned."""

@@ -15,7 +15,7 @@ ENDLESS = "{desc}. No limit is set: Ctrl-C saves and stops."
 
 
 class Progress(LeanCallback, ProgressBar):
-    period = 10
+    period = 50
 
     def __init__(self, ending: Ending) -> None:
         super().__init__()

@@ -27,3 +27,4 @@ model:
   target_period: 5
   target_rate: 0.1
   average_over: 2000
+  lazy_tables: true

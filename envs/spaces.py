@@ -17,7 +17,7 @@ from enndqn.errors import UserError
 GRID_ENTRIES = 1024  # the most that a grid has; more bytes than this are an image
 GRID_SCALE = 4.0  # After a logarithm, this puts small codes below 1, and 255 not far above.
 
-_LARGEST = np.finfo(np.float32).max
+_LARGEST = float(np.finfo(np.float32).max)
 _NO_VECTOR = np.zeros(0, np.float32)
 _NO_PIXELS = np.zeros(0, np.uint8)
 
@@ -95,7 +95,7 @@ class Field(NamedTuple):
     def check(self, values: np.ndarray) -> None:
         """Refuse what would be misread, in one observation's array or in a batch of them."""
         if self.kind == "numbers":
-            if values.dtype.kind == "f" and not (abs(values) <= _LARGEST).all():
+            if values.dtype.kind == "f" and values.size and not _is_finite(values):
                 raise UserError(f"{self.name} is NaN or infinite, as float32.")
         elif self.kind == "categories":
             offsets = values.reshape(-1, len(self.counts)) - np.array(self.starts)
@@ -202,6 +202,11 @@ class Spaces:
             legal = own if legal is None else legal & own
         vector = _join(self.vector_fields, observation, _NO_VECTOR)
         return Observation(vector, _join(self.image_fields, observation, _NO_PIXELS), legal)
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    """As float32. NaN wins an `argmax`, which is far quicker than `all` or `max`."""
+    return values.item(values.argmin()) >= -_LARGEST and values.item(values.argmax()) <= _LARGEST
 
 
 def _join(fields: list[Field], observation: Any, empty: np.ndarray) -> np.ndarray:

@@ -5,3 +5,4 @@ configs:
   - neural_bandit/dropout
   - neural_bandit/epinet
 seeds: 30
+set: {env.kwargs: {temperature: 0.1}}

@@ -5,5 +5,5 @@ configs:
   - neural_bandit/dropout
   - neural_bandit/epinet
 seeds: [100, 101, 102, 103, 104, 105, 106, 107]
-set: {env.max_episodes: 3000}
-grid: {model.l2: [0.4, 2, 20, 200]}
+set: {env.max_episodes: 4000, env.kwargs: {temperature: 0.1}}
+grid: {model.l2: [0.4, 2, 10, 50]}

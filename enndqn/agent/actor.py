@@ -65,7 +65,7 @@ class Actor:
     def act(
         self,
         observations: Sequence[Observation],
-        values: Callable[[Sequence[Observation], Tensor], np.ndarray],
+        values: Callable[[Sequence[Observation], Tensor], Sequence[np.ndarray]],
         step: int,
     ) -> list[int]:
         if chance := self.settings.redraw_chance:  # or an agent in a loop would stay in it
@@ -105,7 +105,7 @@ class Actor:
         return int(ties[self.rng.integers(len(ties)) if len(ties) > 1 else 0])
 
     def _best(self, q: np.ndarray) -> np.ndarray:
-        if not -np.inf < q.flat[q.argmax()] < np.inf:
+        if not -np.inf < q.item(q.argmax()) < np.inf:
             raise Diverged("The action values are NaN or infinite")
         scores = np.asarray(self.exploration.scores(q, self.rng))
         if scores.shape != q.shape[1:] or (best := scores[scores.argmax()]) != best:

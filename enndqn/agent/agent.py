@@ -109,7 +109,7 @@ class Agent(Algorithm):
         if not self.ready:
             return None
         with self.cpu_mode:
-            return self.learn(self.sample())
+            return self.learn(self.sample(unseen=True))
 
     def state_dict(self) -> dict[str, Any]:
         """Everything, as tensors and plain containers. As in torch, the tensors are not copies."""

@@ -167,16 +167,23 @@ class Algorithm:
         """Of the values that the network learns."""
         return self.reward_scale.unit if self.settings.normalise_rewards else 1.0
 
-    def sample(self) -> Batch:
-        """A batch from the replay, in the network's units."""
-        rewards = self.reward_scale
+    def sample(self, unseen: bool = False) -> Batch:
+        """A batch from the replay, in the network's units.
+
+        If nothing but `learn` will see it, it may come in a form that is quicker to make.
+        """
+        rewards, replay = self.reward_scale, self.replay
         if self.ranks.size > 1:
             rewards.pool(self.ranks)
-        self.replay.outlier_limit, unit = rewards.limit, self.unit
-        batch = self.replay.sample()
+        replay.outlier_limit, unit = rewards.limit, self.unit
+        ceiling = 0.0 if self.settings.cap_values and rewards.best < 0 else math.inf
+        path: Any = self.learner.path
+        if unseen and path.compiled and replay.trail_steps == self.settings.n_steps:
+            return path.pack(replay, self.scale, unit, ceiling)
+        batch = replay.sample()
         batch = batch.scaled(self.scale.of_batch, lambda r: r if unit == 1 else r / unit)
         if self.settings.cap_values:
-            batch = batch._replace(ceiling=_ceiling(rewards.best < 0, self.device))
+            batch = batch._replace(ceiling=_tensor(ceiling, self.device))
         return batch
 
     def learn(self, batch: Batch) -> float:
@@ -234,5 +241,5 @@ class Algorithm:
 
 
 @cache
-def _ceiling(all_negative: bool, device: torch.device) -> Tensor:
-    return torch.tensor(0.0 if all_negative else math.inf, device=device)
+def _tensor(number: float, device: torch.device) -> Tensor:
+    return torch.tensor(number, device=device)

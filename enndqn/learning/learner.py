@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from torch import Generator, Tensor
 from torch.optim import Optimizer
@@ -12,9 +12,10 @@ from enndqn.learning.fast.compiler import has_compiler
 from enndqn.learning.fast.graph import GraphPath
 from enndqn.learning.optimiser import Optimiser, OptimiserSettings
 from enndqn.learning.plain import PlainPath
+from enndqn.learning.tables import AVERAGE, TARGET, Tables
 from enndqn.learning.weights import Weights
 from enndqn.losses import Loss
-from enndqn.networks import ENN, MLP, Epinet
+from enndqn.networks import ENN
 from enndqn.replay.batch import Batch, Labelled
 from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.settings.groups import setting
@@ -34,6 +35,9 @@ class LearnerSettings(OptimiserSettings):
         1.0, "How far each change moves it towards the online network.", 0, 1, positive=True
     )
     average_over: int = setting(0, "The policy averages the weights of about this many updates.")
+    lazy_tables: bool = setting(
+        False, "With many sparse inputs, let Adam touch only the weights of those in the batch."
+    )
     compile: bool = setting(True, "Use a fast path; false runs plain PyTorch.")
     threads: int = setting(1, "CPU threads. Small networks are fastest on one.", 1)
 
@@ -77,6 +81,7 @@ class Learner:
         self.generator = Generator().manual_seed(seed)
         self.updates = 0
         self.average = self.weights.target.clone() if settings.average_over else None
+        self.tables = Tables(self.weights, settings.lazy_tables)
         self.hooks: Hooks | None = None
         self._identity, self._plain = identity, PlainPath(self.weights, loss)
 
@@ -91,11 +96,13 @@ class Learner:
         weights, loss, device = self.weights, self.loss, self.weights.online.device.type
         if not self.settings.compile or not loss.is_shipped or device not in ("cpu", "cuda"):
             return self._plain
-        if device == "cpu" and self.settings.threads == 1 and type(self.enn) in (MLP, Epinet):
-            from enndqn.learning.fast import fused  # Numba takes a while to import
+        if device == "cpu" and self.settings.threads == 1 and loss.meaning() == "td":
+            from enndqn.learning.fast import fused, images  # Numba takes a while to import
 
-            if fused.covers(weights, loss):
-                return fused.FusedPath(weights, loss)
+            if fused.covers(self.enn, weights, loss):
+                return fused.FusedPath(self.enn, weights, loss)
+            if images.covers(self.enn, weights, loss):
+                return images.ImagePath(self.enn, weights, loss)
         if device == "cpu" and not has_compiler():
             log.warning("No C++ compiler was found, so the update runs as plain PyTorch.")
             return self._plain
@@ -103,21 +110,29 @@ class Learner:
 
     def update(self, batch: Batch | Labelled, l2: float) -> float:
         """One step on the batch with new indices. Returns the loss before it."""
-        settings, weights, path = self.settings, self.weights, self.path
+        settings, tables, target, path = self.settings, self.tables, self.weights.target, self.path
         z = self.enn.sample_index(settings.num_indices, self.generator).to(path.device)
-        if self.hooks is None and self.ranks.size == 1 and self.optimiser.is_default_adam:
-            loss = path.step(batch, z, l2, self.optimiser.optimizer)
+        optimizer, is_adam = self.optimiser.optimizer, self.optimiser.is_default_adam
+        direct = is_adam and self.hooks is None and self.ranks.size == 1
+        lazy = tables and is_adam and batch.is_sparse
+        if lazy and direct and path.compiled and not l2:
+            loss = cast(Any, path).step_on_rows(batch, z, optimizer, tables, self.average)
         else:
-            loss = self._step_in_stages(path, batch, z, l2)
+            if tables:
+                tables.settle(target, self.average, optimizer)
+            loss = (
+                path.step(batch, z, l2, optimizer)
+                if direct
+                else self._step_in_stages(path, batch, z, l2)
+            )
+            if lazy:
+                tables.spend_momentum(optimizer)
         self.updates += 1
         if self.updates % settings.target_period == 0:
-            if settings.target_rate == 1:
-                weights.target.copy_(weights.online.detach())
-            else:
-                weights.target.lerp_(weights.online.detach(), settings.target_rate)
+            tables.approach(target, TARGET, settings.target_rate)
         if self.average is not None and self.updates % AVERAGING_PERIOD == 0:
             span = min(settings.average_over, self.updates / 5)  # so that the start is forgotten
-            self.average.lerp_(weights.online.detach(), min(AVERAGING_PERIOD / span, 1.0))
+            tables.approach(self.average, AVERAGE, min(AVERAGING_PERIOD / span, 1.0))
         return loss
 
     def _step_in_stages(
@@ -135,15 +150,19 @@ class Learner:
 
     def policy_weights(self) -> dict[str, Tensor]:
         """The parameters, by name, in which the policy differs from the online network."""
-        return {} if self.average is None else self.weights.split(self.average)
+        if self.average is None:
+            return {}
+        return self.weights.split(self.tables.settled(self.average, AVERAGE))
 
     def state_dict(self) -> dict[str, Any]:
         """What the network's and the optimiser's own states leave out."""
         state = {"updates": self.updates, "target": self.weights.target}
+        state |= {"tables": self.tables.state_dict()} if self.tables else {}
         return state if self.average is None else state | {"average": self.average}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         self.weights.target.copy_(state["target"])
+        self.tables.load_state_dict(state.get("tables"))
         if self.average is not None:
             self.average.copy_(state.get("average", self.weights.online.detach()))

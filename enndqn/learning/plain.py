@@ -21,6 +21,8 @@ ACTING_BLOCK = {"cpu": 8}
 
 
 class PlainPath:
+    compiled = False  # whether it is the kernel's, which has `pack` and `step_on_rows`
+
     def __init__(self, weights: Weights, loss: Loss) -> None:
         self.weights, self.loss = weights, loss
         self.device = weights.online.device
@@ -55,7 +57,7 @@ class PlainPath:
         return loss
 
     @torch.no_grad()
-    def values(self, observations: Sequence[Observation], z: Tensor) -> np.ndarray:
+    def values(self, observations: Sequence[Observation], z: Tensor) -> Sequence[np.ndarray]:
         """Each observation's values under its own indices: [observations, indices, actions].
 
         z is [observations, indices, ...].
@@ -65,8 +67,11 @@ class PlainPath:
         stacked = (torch.stack([*map(torch.from_numpy, each)]) for each in (vectors, pixels))
         x = to_inputs(*(each.to(self.device) for each in stacked))
         size = ACTING_BLOCK.get(self.device.type, 256)
-        blocks = map(self._act, x.split(size), z.to(self.device).split(size))
-        return torch.cat([*blocks]).float().cpu().numpy()
+        z = z.to(self.device)
+        blocks = (
+            map(self._act, x.split(size), z.split(size)) if len(x) > size else [self._act(x, z)]
+        )
+        return [own for block in blocks for own in block.float().cpu().numpy()]
 
     @torch.no_grad()
     def table(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:

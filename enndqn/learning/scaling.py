@@ -99,7 +99,7 @@ class ObservationScale(nn.Module):
         return _squeezed(torch, x, self._limit)
 
     def of_observation(self, observation: Observation) -> Observation:
-        vector = self._of_array(observation.vector)
+        vector = self.of_array(observation.vector)
         return observation if vector is observation.vector else observation._replace(vector=vector)
 
     def of_batch(self, x: Inputs) -> Inputs:
@@ -107,16 +107,16 @@ class ObservationScale(nn.Module):
         values = x.values if isinstance(x, Sparse) else x
         if not values.is_cpu or (self.standardises and values.shape[-1] != len(self.mean)):
             return self(x)
-        if (scaled := self._of_array(array := values.numpy())) is array:
+        if (scaled := self.of_array(array := values.numpy())) is array:
             return x
         # Copied into torch's memory, because a product's rounding can depend on its alignment.
         values = torch.from_numpy(scaled).clone()
         return Sparse(x.columns, values) if isinstance(x, Sparse) else values
 
-    def _of_array(self, x: np.ndarray) -> np.ndarray:
+    def of_array(self, x: np.ndarray) -> np.ndarray:
         if self.standardises:
             x = _standardised(np, x, *self._arrays)
-        beyond = self._limit < math.inf and x.size and abs(x).max() > self._limit
+        beyond = self._limit < math.inf and x.size and abs(x.item(abs(x).argmax())) > self._limit
         return _squeezed(np, x, self._limit) if beyond else x
 
 

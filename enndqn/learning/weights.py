@@ -1,5 +1,8 @@
 """A network's trained parameters as one vector, so that Adam, L2 and averaging are one op each."""
 
+from collections import OrderedDict
+from itertools import product
+
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -10,6 +13,7 @@ from enndqn.networks.base import ENN, AdditiveENN
 from enndqn.networks.sparse import Inputs, densify
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class Weights:
@@ -37,6 +41,10 @@ class Weights:
         self._gradients = list(zip([self.online, *trained.values()], views, strict=True))
         self.attach_gradient()
         self._hook_tables = [getattr(module, name) for module in enn.modules() for name in HOOKS]
+        for parameter, name in product([self.online, *trained.values()], TENSOR_HOOKS):
+            if getattr(parameter, name) is None:  # Made now, since asking a tensor is slow.
+                setattr(parameter, name, OrderedDict())
+            self._hook_tables.append(getattr(parameter, name))
 
     def attach_gradient(self) -> None:
         """Make every parameter's `grad` a view of `gradient`, as `zero_grad` may have undone."""
@@ -53,9 +61,6 @@ class Weights:
 
     def has_hooks(self) -> bool:
         """Whether the network or its parameters have hooks, which only the plain path calls."""
-        for parameter, _ in self._gradients:
-            if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
-                return True
         return any(self._hook_tables)
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:

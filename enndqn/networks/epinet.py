@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
@@ -90,6 +91,8 @@ class Epinet(AdditiveENN):
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.head = Head(inputs, hidden[-1], epinet_hidden, outputs, generator, index_dim)
         particles = Perceptron(inputs, prior_hidden, outputs, generator, (index_dim,))
+        first = particles[0]  # An input's weights lie side by side, for the kernel to read at once.
+        first.weight = nn.Parameter(first.weight.transpose(0, 1).contiguous().transpose(0, 1))
         self.prior = Prior(Mixture(particles), prior_scale, temperature_power=1.0)
         self.shortcut = nn.Parameter(torch.zeros(inputs, index_dim * outputs)) if shortcut else None
 
@@ -97,9 +100,11 @@ class Epinet(AdditiveENN):
         if not self.sphere:
             return torch.randn(n, self.index_dim, generator=generator)
         # In a pair's loss, errors in the mean and in the slope along z do not mix.
-        z = torch.randn((n + 1) // 2, self.index_dim, generator=generator)
-        z *= self.index_dim**0.5 / torch.linalg.vector_norm(z, dim=1, keepdim=True)
-        return torch.cat([z, -z])[:n]
+        half = torch.randn((n + 1) // 2, self.index_dim, generator=generator).numpy()
+        half *= np.sqrt(self.index_dim / np.vecdot(half, half))[:, None]
+        z = torch.empty(n, self.index_dim)  # NumPy is far quicker on so few numbers.
+        np.concatenate([half, -half[: n // 2]], out=z.numpy())
+        return z
 
     def trained(self, x: Inputs, z: Tensor) -> Tensor:
         base, features = self.base.with_features(x)

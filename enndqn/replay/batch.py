@@ -37,6 +37,10 @@ class Batch(NamedTuple):
     ceiling: Tensor | None = None  # []: the most that any state can be worth
     signature: Tensor | None = None  # [batch, index_dim]: c, for the reward's noise cᵀz
 
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.x, Tensor)
+
     def as_trail(self) -> Trail:
         if self.trail is not None:
             return self.trail
@@ -68,6 +72,10 @@ class Labelled(NamedTuple):
     x: Inputs  # [batch, inputs]
     reward: Tensor  # [batch]
     share: Tensor | None = None  # [batch]: each row's part of the loss, where rows differ in that
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.x, Tensor)
 
 
 def merge_repeats(x: Tensor, reward: Tensor) -> Labelled:

@@ -38,7 +38,9 @@ class ObservationStore:
         self._frames = Frames(frame_size(images) or 1, self._require_room_for_frames)
         self.slots = 0  # non-zero entries a row can hold, or `width` once dense
         self.tables: dict[str, Tensor] = {}
-        self._arrays: dict[str, np.ndarray] = {}  # quicker views of tables in main memory
+        self.arrays: dict[str, np.ndarray] = {}  # quicker views of tables in main memory
+        self.serials = np.zeros(0, np.int64)  # with images: a new number for each content of a row
+        self._serial = 0
         self._home, self._on_cpu = device, device.type == "cpu"
 
     @property
@@ -64,7 +66,8 @@ class ObservationStore:
         entries = {"values": vector}
         if self.pixels:
             entries["frames"] = np.array(self._frames.add(pixels))
-            self._frames.release(self._arrays["frames"][row].tolist())
+            self._frames.release(self.arrays["frames"][row].tolist())
+            self.serials[row] = self._serial = self._serial + 1
         elif self.sparse:
             found = vector.nonzero()[0]
             entries = {"columns": found, "values": vector[found]}
@@ -76,8 +79,8 @@ class ObservationStore:
         if "legal" in self.tables:
             entries["legal"] = np.ones(1, bool) if legal is None else legal
         for name, entry in entries.items():
-            if self._arrays:
-                self._arrays[name][row] = entry
+            if self.arrays:
+                self.arrays[name][row] = entry
             else:
                 self.tables[name][row] = torch.from_numpy(entry)
 
@@ -88,7 +91,10 @@ class ObservationStore:
         values = self._take("values", rows).clone()
         if not self.pixels:
             return values
-        return to_inputs(values, self.deliver(self._frames.take(self._arrays["frames"][rows])))
+        return to_inputs(values, self.deliver(self.images(rows)))
+
+    def images(self, rows: np.ndarray) -> np.ndarray:
+        return self._frames.take(self.arrays["frames"][rows])
 
     def legal(self, rows: np.ndarray) -> Tensor | None:
         return self._take("legal", rows) if "legal" in self.tables else None
@@ -97,8 +103,8 @@ class ObservationStore:
         return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self.device)
 
     def _take(self, name: str, rows: np.ndarray) -> Tensor:
-        if self._arrays:
-            return self.deliver(self._arrays[name].take(rows, 0))
+        if self.arrays:
+            return self.deliver(self.arrays[name].take(rows, 0))
         return self.tables[name][self.deliver(rows)]
 
     def _allocate(self, slots: int) -> None:
@@ -127,7 +133,10 @@ class ObservationStore:
         self._view()
 
     def _view(self) -> None:
-        self._arrays = {name: table.numpy() for name, table in self.tables.items() if table.is_cpu}
+        self.arrays = {name: table.numpy() for name, table in self.tables.items() if table.is_cpu}
+        if self.pixels:
+            self._serial += 1
+            self.serials = np.full(self.rows, self._serial)
 
     def _where_it_fits(self, size: int) -> torch.device:
         on_gpu = self.device.type == "cuda" and not self.pixels
@@ -173,7 +182,7 @@ class ObservationStore:
 
     def load_state_dict(self, state: dict[str, Any], kept: np.ndarray, rows: np.ndarray) -> None:
         """Put the saved rows that are `kept` into `rows`."""
-        self.tables, self._arrays = {}, {}
+        self.tables, self.arrays = {}, {}
         self._frames = Frames(self._frames.size, self._require_room_for_frames)
         if not state:  # saved before its first step
             return
@@ -192,4 +201,4 @@ class ObservationStore:
         else:  # Format 1 has every row's own frames.
             count = self.pixels // self._frames.size
             pages, numbers = [state["pixels"]], kept[:, None] * count + np.arange(count)
-        self._arrays["frames"][rows] = self._frames.adopt(pages, numbers)
+        self.arrays["frames"][rows] = self._frames.adopt(pages, numbers)

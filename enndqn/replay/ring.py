@@ -72,7 +72,7 @@ class Replay:
         self._waiting: dict[int, int] = {}  # each copy's row for its current observation
 
     @cached_property
-    def _steps(self) -> Transitions:
+    def transitions(self) -> Transitions:
         """Allocated after the observations, which check that everything fits."""
         types = (np.int64, np.float32, np.int64, np.float32, np.float32)
         return Transitions(*(np.zeros(self.rows, dtype) for dtype in types))
@@ -94,7 +94,7 @@ class Replay:
         self._link(row, action, reward, successor)
 
     def _link(self, row: int, action: int, reward: float, successor: int) -> None:
-        steps, self.is_empty = self._steps, False
+        steps, self.is_empty = self.transitions, False
         steps.action[row], steps.raw_reward[row], steps.successor[row] = action, reward, successor
         steps.reward[row] = self.clipped(reward)
         steps.discount[row] = 0.0 if successor == row else self.settings.discount
@@ -113,8 +113,10 @@ class Replay:
     def _make_room_for_logs(self, count: int) -> None:
         self.observations.resize(self.rows + count)
         kept = self.rows + min(count, self._logged)
-        self._steps = Transitions(*(np.resize(each, self.rows + count) for each in self._steps))
-        self._steps.successor[kept:], self._logged = NO_SUCCESSOR, count
+        self.transitions = Transitions(
+            *(np.resize(each, self.rows + count) for each in self.transitions)
+        )
+        self.transitions.successor[kept:], self._logged = NO_SUCCESSOR, count
 
     def clipped(self, reward: float) -> float:
         return min(max(reward, -self._limit), self._limit)
@@ -133,7 +135,7 @@ class Replay:
     def _append(self, observation: Observation) -> int:
         row = self._cursor
         self.observations.write(row, observation)
-        self._steps.successor[row] = NO_SUCCESSOR
+        self.transitions.successor[row] = NO_SUCCESSOR
         self._used, self._cursor = max(self._used, row + 1), (row + 1) % self.rows
         return row
 
@@ -157,18 +159,17 @@ class Replay:
 
     def draw(self) -> np.ndarray:
         """A batch's rows, each of which has a successor."""
-        steps, first = self._steps, self._draw(self.settings.batch_size)
-        last = steps.successor[first]
-        while last[last.argmin()] == NO_SUCCESSOR:
-            again = (last == NO_SUCCESSOR).nonzero()[0]
-            first[again] = self._draw(len(again))
-            last = steps.successor[first]
-        return first
+        size, successor = self.settings.batch_size, self.transitions.successor
+        # Spares save a second round. Logged rows come first, so there spares would favour them.
+        rows = self._draw(size if self._logged else size + size // 4)
+        while len(rows := rows[successor[rows] != NO_SUCCESSOR]) < size:
+            rows = np.concatenate([rows, self._draw(size - len(rows))])
+        return rows[:size]
 
     def batch(self, first: np.ndarray) -> Batch:
         if self.trail_steps > 1:
             return self._with_trail(first)
-        steps, store = self._steps, self.observations
+        steps, store = self.transitions, self.observations
         last = steps.successor[first]
         reward, discount = self._rewards(first), steps.discount[first]
         for _ in range(self.settings.n_steps - 1):
@@ -188,11 +189,11 @@ class Replay:
         )
 
     def _rewards(self, rows: np.ndarray) -> np.ndarray:
-        rewards, limit = self._steps.reward[rows], self.outlier_limit
+        rewards, limit = self.transitions.reward[rows], self.outlier_limit
         return rewards if limit is None else rewards.clip(-limit, limit)
 
     def _with_trail(self, first: np.ndarray) -> Batch:
-        steps, store = self._steps, self.observations
+        steps, store = self.transitions, self.observations
         rows = np.empty((self.trail_steps + 1, len(first)), np.int64)
         rows[0] = first
         for step in range(self.trail_steps):  # A row with no successor stands for itself.
@@ -211,7 +212,7 @@ class Replay:
     def rewards(self) -> np.ndarray:
         """Those that it holds, as they are learned from."""
         rows = self._rows_in_use()
-        return self._steps.reward[rows[self._steps.successor[rows] != NO_SUCCESSOR]]
+        return self.transitions.reward[rows[self.transitions.successor[rows] != NO_SUCCESSOR]]
 
     def newest_inputs(self, limit: int) -> Inputs:
         """If the ring has too few, logged ones make up the number, evenly spread."""
@@ -232,7 +233,7 @@ class Replay:
             "waiting": dict(self._waiting),
             "rng": self.rng.bit_generator.state,
             "observations": self.observations.state_dict(rows),
-            "transitions": {name: getattr(self._steps, name)[rows] for name in saved},
+            "transitions": {name: getattr(self.transitions, name)[rows] for name in saved},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -263,7 +264,7 @@ class Replay:
         discount = np.where(successor == rows, 0.0, self.settings.discount)
         clipped = reward.clip(-self._limit, self._limit)
         columns = (saved["action"], reward, successor, clipped, discount)
-        for column, values in zip(self._steps, columns, strict=True):
+        for column, values in zip(self.transitions, columns, strict=True):
             column[rows] = values
         self.is_empty = (successor == NO_SUCCESSOR).all()
 

@@ -25,12 +25,12 @@ from enndqn.training.options import check_module, check_trainer
 class Stream:
     """Endless batches from an agent's replay, each sampled only when it is asked for."""
 
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+    def __init__(self, module: "ENNDQN") -> None:
+        self.module = module
 
     def __iter__(self) -> Iterator[Batch]:
         while True:
-            yield self.agent.sample()
+            yield self.module.agent.sample(self.module.batches_unseen)
 
     def __len__(self) -> int:
         # Given no length, Lightning would fetch a batch ahead: a stale one, and lost on resume.
@@ -52,6 +52,7 @@ class ENNDQN(internals.LeanModule):
         self.automatic_optimization = False
         self.settings = Settings.of({}, {"enn": enn, "torso": torso, **settings})
         self.loss: float | None = None  # of the last update
+        self.batches_unseen = False  # by any code of a user's
         self._agent: Agent | None = None
         self._loaded: dict[str, Any] | None = None  # from `load_from_checkpoint`
         self._on_recommended: dict[str, Any] | None = None  # what `recommended` was given
@@ -150,7 +151,7 @@ class ENNDQN(internals.LeanModule):
         return self.agent.learner.optimiser.optimizer
 
     def train_dataloader(self) -> Stream:
-        return Stream(self.agent)
+        return Stream(self)
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         self.loss = self.agent.learn(batch)

@@ -22,8 +22,13 @@ class AdamState:
         return adam.state is self._states
 
     def advance(self) -> tuple[float, float]:
-        """Count a step. Returns its size and epsilon, with both bias corrections folded in."""
-        self._steps[()] = steps = self._steps.item() + 1
+        """Count a step, and return its `constants`."""
+        self._steps[()] = self._steps.item() + 1
+        return self.constants()
+
+    def constants(self) -> tuple[float, float]:
+        """The last step's size and epsilon, with both bias corrections folded in."""
+        steps = self._steps.item()
         root = (1 - BETA2**steps) ** 0.5
         return self._group["lr"] * root / (1 - BETA1**steps), self._group["eps"] * root
 

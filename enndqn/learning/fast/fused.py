@@ -1,111 +1,147 @@
 """The fast path for the networks that the Numba kernel covers."""
 
+import math
 from collections.abc import Sequence
-from functools import cache
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.optim import Optimizer
 
 from enndqn.envs.spaces import Observation
-from enndqn.learning.fast import kernel
+from enndqn.learning.fast import epinet, packing, steps, td
 from enndqn.learning.fast.adam import BETA1, BETA2, AdamState
+from enndqn.learning.fast.packing import NOTHING, Packed
+from enndqn.learning.fast.products import Inputs
 from enndqn.learning.plain import Backward, PlainPath
+from enndqn.learning.scaling import ObservationScale
+from enndqn.learning.tables import AVERAGE, SQUARE, TARGET, Tables
 from enndqn.learning.weights import Weights
 from enndqn.losses import Loss, TemporalDifference
-from enndqn.networks.sparse import Inputs, Sparse
-from enndqn.replay.batch import Batch, Labelled
+from enndqn.networks import MLP, Epinet
+from enndqn.networks.priors import priors_of
+from enndqn.replay.ring import Replay
 
-_DENSE = np.zeros((0, 0), np.int64)
-_NO_NOISE = np.zeros((0, 0), np.float32)
-_PRIOR = ("prior.function.particles.0.weight", "prior.shift", "prior.gain")
 WIDEST = 128  # Past this, the library's matrix products win.
 
 
-def covers(weights: Weights, loss: Loss) -> bool:
-    """Whether an MLP's or an Epinet's layers are the kernel's, and of a size at which it wins."""
-    linear_prior = "prior.function.particles.1.weight" not in weights.frozen
-    names = [name for name in weights.shapes if name != "shortcut"]
-    layout = kernel.LAYOUT if weights.frozen else kernel.LAYOUT[:6]
-    if type(loss) is not TemporalDifference or names != layout or not linear_prior:
+def covers(enn: Any, weights: Weights, loss: Loss) -> bool:
+    """Whether a network's layers are the kernel's, and of a size at which it wins."""
+    if type(loss) is not TemporalDifference or type(enn) not in (MLP, Epinet):
         return False
+    shapes = {name: each.shape for name, each in enn.named_parameters() if each.requires_grad}
+    layout = epinet.LAYOUT if type(enn) is Epinet else epinet.LAYOUT[:6]
     hidden = ("base.0.bias", "base.1.bias", "head.bias")
-    return all(weights.shapes.get(name, [0])[0] <= WIDEST for name in hidden)
+    return (
+        [name for name in shapes if name != "shortcut"] == layout
+        and not any(name.endswith("particles.1.weight") for name in weights.frozen)
+        and all(shapes.get(name, [0])[0] <= WIDEST for name in hidden)
+    )
 
 
 class FusedPath(PlainPath):
-    def __init__(self, weights: Weights, loss: Loss) -> None:
+    """`enn` is the network, or under a torso the part of it that the kernel covers."""
+
+    compiled = True
+
+    def __init__(self, enn: Any, weights: Weights, loss: Loss) -> None:
         super().__init__(weights, loss)
-        shapes = weights.shapes
+        shapes = {name: each.shape for name, each in enn.named_parameters() if each.requires_grad}
         dim, units = shapes.get("head.from_index", (0, 0))
         _, shortcuts = shapes.get("shortcut", (0, 0))
         base = (*shapes["base.0.weight"], *shapes["base.2.weight"])
-        self._sizes = np.array([*base, units, dim, shortcuts])
-        self._actions = shapes["base.2.weight"][1]
-        self._gradient = weights.gradient.numpy()
-        self._online, self._target = weights.online.detach().numpy(), weights.target.numpy()
+        self._sizes, self._actions = np.array([*base, units, dim, shortcuts]), base[-1]
+        vectors = weights.gradient, weights.online.detach(), weights.target
+        self._gradient, self._online, self._target = (each.numpy() for each in vectors)
+        own = sum(shape.numel() for shape in shapes.values())  # They come after a torso's.
+        self._own = tuple(each.numpy()[-own:] for each in vectors)
         self._adam: AdamState | None = None
-        # Views, so that the kernel sees any later change to the prior.
-        none = np.zeros((0, 0, 0), np.float32), *np.zeros((2, 1), np.float32)
-        self._prior = (
-            tuple(np.atleast_1d(weights.frozen[name].numpy()) for name in _PRIOR) if dim else none
-        )
+        self._prior = np.zeros((base[0], 0), np.float32), *np.zeros((2, 1), np.float32)
+        for prior in priors_of(weights.enn):  # Views, so that the kernel sees any later change.
+            (weight,) = (v for k, v in weights.frozen.items() if k.endswith("particles.0.weight"))
+            particles = weight.transpose(0, 1).view(base[0], -1)
+            self._prior = tuple(
+                each.numpy() for each in (particles, prior.shift[None], prior.gain[None])
+            )
 
     @property
     def name(self) -> str:
         return "fused kernel"
 
+    def pack(self, replay: Replay, scale: ObservationScale, unit: float, ceiling: float) -> Packed:
+        return packing.from_replay(replay, scale, unit, ceiling)
+
+    def _packed(self, batch: Any) -> Packed:
+        if isinstance(batch, Packed):
+            return batch
+        return packing.from_batch(batch, self.weights.inputs, self._actions)
+
     def gradient(
-        self, batch: Batch | Labelled, z: Tensor, l2: float, backward: Backward = Tensor.backward
+        self, batch: Any, z: Tensor, l2: float, backward: Backward = Tensor.backward
     ) -> float:
-        assert isinstance(batch, Batch)
-        settings, steps = self.loss.settings, batch.trail or batch
-        size, ceiling = len(batch.action), batch.ceiling
-        action, reward, discount = (
-            each.numpy().reshape(-1, size) for each in (steps.action, steps.reward, steps.discount)
-        )
-        return kernel.td_gradient.call(
-            self._gradient,
-            self._online,
-            self._target,
-            self._sizes,
-            self._prior,
-            _arrays(batch.x),
-            self._legal(batch.legal, size),
-            (action, reward, discount),
-            _arrays(steps.next_x),
-            self._legal(steps.next_legal, reward.size),
-            z.numpy(),
-            _NO_NOISE if batch.signature is None else batch.signature.numpy(),
-            (float(l2), settings.cut_gap, settings.advantage),
-            np.inf if ceiling is None else ceiling.item(),
-            settings.double_q,
-            settings.huber,
+        self._gradient.fill(0)
+        loss = self._add_gradient(self._packed(batch), z)
+        return loss + steps.add_l2.call(self._gradient, self._online, float(l2)) if l2 else loss
+
+    def _add_gradient(self, batch: Packed, z: Tensor) -> float:
+        return self._td(batch, z, (batch.x, batch.x, batch.x), self._prior, NOTHING)
+
+    def _td(
+        self, batch: Packed, z: Tensor, inputs: tuple[Inputs, ...], prior: Any, d_x: np.ndarray
+    ) -> float:
+        settings, (gradient, online, target) = self.loss.settings, self._own
+        return td.td_gradient.call(
+            *(gradient, d_x, online, target, self._sizes, prior, *inputs),
+            *(batch.legal, batch.trail, z.numpy(), batch.signature),
+            (settings.cut_gap, settings.advantage, batch.ceiling),
+            *(settings.double_q, settings.huber),
         )
 
-    def _legal(self, legal: Tensor | None, rows: int) -> np.ndarray:
-        return _all_legal(rows, self._actions) if legal is None else legal.numpy()
-
-    def step(self, batch: Batch | Labelled, z: Tensor, l2: float, adam: Optimizer) -> float:
+    def _advance(self, adam: Optimizer) -> steps.Constants:
         if self._adam is None or not self._adam.views(adam):
             self._adam = AdamState(adam)
-            self._moments = self._adam.mean.numpy(), self._adam.square.numpy()
-        loss, constants = self.gradient(batch, z, l2), (BETA1, BETA2, *self._adam.advance())
-        kernel.adam_step.call(self._online, *self._moments, self._gradient, constants)
+            self._mean, self._square = self._adam.mean.numpy(), self._adam.square.numpy()
+        return BETA1, BETA2, *self._adam.advance()
+
+    def step(self, batch: Any, z: Tensor, l2: float, adam: Optimizer) -> float:
+        loss, constants = self.gradient(batch, z, l2), self._advance(adam)
+        steps.adam.call(self._online, self._mean, self._square, self._gradient, constants)
         return loss
 
-    def values(self, observations: Sequence[Observation], z: Tensor) -> np.ndarray:
-        pairs = zip(observations, z.numpy(), strict=True)
-        return np.array([self.table(each.vector[None], own)[:, 0] for each, own in pairs])
+    def step_on_rows(
+        self, batch: Any, z: Tensor, adam: Optimizer, tables: Tables, average: Tensor | None
+    ) -> float:
+        """`step`, for sparse inputs, on only those rows of the tables that they read."""
+        batch, constants = self._packed(batch), self._advance(adam)
+        online, spans, stamps, clocks = self._online, tables.spans, tables.stamps, tables.clocks
+        learned = tuple(each[: batch.trail[1].shape[1]] for each in batch.x)
+        steps.catch_up.call(self._target, online, spans, batch.x, stamps[TARGET], clocks[TARGET])
+        if average is not None:
+            own = stamps[AVERAGE], clocks[AVERAGE]
+            steps.catch_up.call(average.numpy(), online, spans, learned, *own)
+        for part in tables.rest if tables.gradient_is_zero else [slice(None)]:
+            self._gradient[part] = 0
+        loss, vectors = self._add_gradient(batch, z), (online, self._mean, self._square)
+        for part in tables.rest:
+            steps.adam.call(*(each[part] for each in vectors), self._gradient[part], constants)
+        clocks[SQUARE] += math.log(BETA2)
+        own = stamps[SQUARE], clocks[SQUARE]
+        steps.adam_on_rows.call(
+            online, self._square, self._gradient, constants, spans, learned, *own
+        )
+        tables.gradient_is_zero = True
+        return loss
+
+    def values(self, observations: Sequence[Observation], z: Tensor) -> Sequence[np.ndarray]:
+        indices = z.numpy()
+        return [self._values(each, indices[i]) for i, each in enumerate(observations)]
+
+    def _values(self, observation: Observation, z: np.ndarray) -> np.ndarray:
+        x = observation.vector[None]
+        return self._q(x, x, z)[..., 0]
 
     def table(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return kernel.q_values.call(self._online, self._sizes, self._prior, x, z).swapaxes(1, 2)
+        return self._q(x, x, z).swapaxes(1, 2)
 
-
-@cache
-def _all_legal(batch: int, actions: int) -> np.ndarray:
-    return np.ones((batch, actions), bool)
-
-
-def _arrays(x: Inputs) -> tuple[np.ndarray, np.ndarray]:
-    return (x.columns.numpy(), x.values.numpy()) if isinstance(x, Sparse) else (_DENSE, x.numpy())
+    def _q(self, x: np.ndarray, prior_x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return epinet.q_values.call(self._own[1], self._sizes, self._prior, x, prior_x, z)

@@ -11,14 +11,16 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16  # two registers' worth
+_AVX512 = binding.get_host_cpu_features().get("avx512f")
+LANES = 32 if _AVX512 else 16  # two registers' worth
+SIDE = 8  # of a block that `transpose_block` moves
 
-intrinsic: Any = (
-    extending.intrinsic
-)  # Callers leave out the first argument, which mypy cannot tell.
+# Callers leave out the first argument, which mypy cannot tell.
+intrinsic: Any = extending.intrinsic
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
+_ZEROS = _FLOATS(None)
 
 
 class _Vector(types.Type):
@@ -53,13 +55,26 @@ def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
     left = builder.trunc(builder.sub(builder.extract_value(matrix.shape, 1), arguments[2]), _INT)
     lanes = ir.VectorType(_INT, LANES)(list(range(LANES)))
     inside = builder.icmp_signed("<", lanes, _splat(builder, left))
-    whole = builder.icmp_signed(">=", left, _INT(LANES))
+    # With AVX-512 a mask costs less than the branch. Some other CPUs have no masks at all.
+    whole = cgutils.false_bit if _AVX512 else builder.icmp_signed(">=", left, _INT(LANES))
     return builder.bitcast(address, _FLOATS.as_pointer()), whole, inside
 
 
 @intrinsic
-def zeros(typing: Any) -> Any:
-    return VECTOR(), lambda *_: _FLOATS(None)
+def borrowed(typing: Any, array: Any) -> Any:
+    """The array with no count of its references. Its views then need no atomic operations."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return array(array), generate
+
+
+@intrinsic
+def filled(typing: Any, number: Any) -> Any:
+    return VECTOR(types.float32), lambda _, builder, __, arguments: _splat(builder, arguments[0])
 
 
 @intrinsic
@@ -69,11 +84,11 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, whole, inside = _locate(context, builder, signature, arguments)
         result = cgutils.alloca_once(builder, _FLOATS)
-        with builder.if_else(whole) as (plain, masked):  # Some CPUs have no masked loads.
+        with builder.if_else(whole) as (plain, masked):
             with plain:
                 builder.store(builder.load(address, align=4), result)
             with masked:
-                name, rest = f"llvm.masked.load.v{LANES}f32.p0", (_INT(4), inside, _FLOATS(None))
+                name, rest = f"llvm.masked.load.v{LANES}f32.p0", (_INT(4), inside, _ZEROS)
                 builder.store(_call(builder, name, _FLOATS, address, *rest), result)
         return builder.load(result)
 
@@ -105,3 +120,49 @@ def add_product(typing: Any, total: Any, factor: Any, vector: Any) -> Any:
         return _call(builder, name, _FLOATS, _splat(builder, factor), vector, total)
 
     return VECTOR(VECTOR, types.float32, VECTOR), generate
+
+
+@intrinsic
+def relu_of_sum(typing: Any, vector: Any, offset: Any) -> Any:
+    """The offset is a number or a vector. NaN stays NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, addend = arguments
+        total = builder.fadd(vector, addend if offset == VECTOR else _splat(builder, addend))
+        return builder.select(builder.fcmp_ordered("<", total, _ZEROS), _ZEROS, total)
+
+    return VECTOR(VECTOR, VECTOR if offset == VECTOR else types.float32), generate
+
+
+@intrinsic
+def where_greater(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
+
+    return VECTOR(*[VECTOR] * 4), generate
+
+
+@intrinsic
+def transpose_block(typing: Any, out: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Copies the block that starts at matrix[row, column] to out[column, row]."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def line(which: int, start: Any, down: int, across: Any) -> Any:
+            kind = signature.args[which]
+            array = context.make_array(kind)(context, builder, arguments[which])
+            place = [builder.add(start, start.type(down)), across]
+            address = cgutils.get_item_pointer(context, builder, kind, array, place)
+            return builder.bitcast(address, ir.VectorType(ir.FloatType(), SIDE).as_pointer())
+
+        row, column, half = *arguments[2:], SIDE // 2
+        lines = [builder.load(line(1, row, i, column), align=4) for i in range(SIDE)]
+        riffle = [i // 2 + i % 2 * SIDE for i in range(2 * SIDE)]
+        masks = [ir.VectorType(_INT, SIDE)(each) for each in (riffle[:SIDE], riffle[SIDE:])]
+        for _ in range(SIDE.bit_length() - 1):  # Each riffle rotates the bits of an entry's place.
+            pairs = list(zip(lines[:half], lines[half:], strict=True))
+            lines = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for i, each in enumerate(lines):
+            builder.store(each, line(0, column, i, row), align=4)
+
+    signature = types.void(out, matrix, types.intp, types.intp)
+    return (signature, generate) if out.layout == matrix.layout == "C" else None

@@ -1,0 +1,273 @@
+"""An epinet's values and gradient, differentiated by hand and compiled by Numba.
+
+It covers a base with two hidden layers, an epinet with one and a linear prior. An MLP is the case
+of an epinet with no units. One compilation serves all sizes. Tests hold it to autograd.
+
+The forward pass has activations as [units, batch], and the backward pass as [batch, units]. That
+way neither has to sum across the lanes of a vector.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+
+from enndqn.learning.fast.jit import entry, helper
+from enndqn.learning.fast.products import (
+    Inputs,
+    across,
+    add_rows,
+    blank,
+    mix,
+    pass_relu,
+    product,
+    project,
+    project_backward,
+    scratch,
+    transposed,
+)
+from enndqn.learning.fast.simd import (
+    LANES,
+    add_product,
+    borrowed,
+    filled,
+    load,
+    relu_of_sum,
+    store,
+    where_greater,
+)
+
+# The order of the parameters in the flat vector, after the shortcut if there is one.
+LAYOUT = [
+    *(f"base.{layer}.{kind}" for layer in range(3) for kind in ("weight", "bias")),
+    *(f"head.{name}" for name in ("from_index", "from_input", "from_features", "bias")),
+    *("head.last.weight", "head.last.bias"),
+]
+
+Prior = tuple[Array, Array, Array]  # particles [inputs, index_dim × actions], shift [1], gain [1]
+Head = tuple[Array, Array]  # for each index: biases [units] and weights [actions × units]
+Activations = tuple[Array, Array, Array]  # the two hidden layers, and the epinet's before its bias
+
+
+class Net(NamedTuple):
+    shortcut: Array  # [inputs, index_dim × actions], or [inputs, 0]
+    w1: Array  # [inputs, hidden 1]
+    b1: Array
+    w2: Array  # [hidden 1, hidden 2]
+    b2: Array
+    w3: Array  # [hidden 2, actions]
+    b3: Array
+    from_index: Array  # [index_dim, units]
+    from_input: Array  # [inputs, units]
+    from_features: Array  # [hidden 2, units]
+    bias: Array  # [units]
+    last: Array  # [units, actions × index_dim]
+    last_bias: Array  # [actions, index_dim]
+
+
+@helper
+def unpack(flat: Array, sizes: Array) -> Net:
+    """Views, which last only while the caller's caller holds the vector."""
+    vector = borrowed(flat)
+    inputs, h1, h2, actions, units, dim, shortcuts = sizes
+    base = (inputs * h1, h1, h1 * h2, h2, h2 * actions, actions)
+    head = (dim * units, inputs * units, h2 * units, units, units * actions * dim, actions * dim)
+    parts, start = [], inputs * shortcuts
+    for count in base + head:
+        parts.append(vector[start : start + count])
+        start += count
+    return Net(
+        vector[: inputs * shortcuts].reshape(inputs, shortcuts),
+        parts[0].reshape(inputs, h1),
+        parts[1],
+        parts[2].reshape(h1, h2),
+        parts[3],
+        parts[4].reshape(h2, actions),
+        parts[5],
+        parts[6].reshape(dim, units),
+        parts[7].reshape(inputs, units),
+        parts[8].reshape(h2, units),
+        parts[9],
+        parts[10].reshape(units, actions * dim),
+        parts[11].reshape(actions, dim),
+    )
+
+
+@helper
+def fold(net: Net, z: Array) -> Head:
+    """z, folded into the epinet's two layers."""
+    (dim, units), actions = net.from_index.shape, len(net.b3)
+    biases, weights = blank(len(z), units), blank(len(z), actions * units)
+    last = transposed(net.last)
+    for k in range(len(z)):
+        for j in range(units):
+            biases[k, j] = net.bias[j]
+        for i in range(dim):
+            for j in range(units):
+                biases[k, j] += z[k, i] * net.from_index[i, j]
+            for a in range(actions):
+                for j in range(units):
+                    weights[k, np.uint64(a * units + j)] += z[k, i] * last[a * dim + i, j]
+    return biases, weights
+
+
+@helper
+def _one_hot_column(x: Inputs, b: int) -> int:
+    """Where row b has its 1, or −1 if it is not one-hot."""
+    columns, values = x
+    found = -1
+    for slot in range(values.shape[1]):
+        if values[b, slot]:
+            if found >= 0 or values[b, slot] != 1:
+                return -1
+            found = columns[b, slot] if len(columns) else slot
+    return found
+
+
+@helper
+def _add_shortcut(slopes: Array, shortcut: Array, x: Inputs) -> None:
+    for b in range(slopes.shape[1]):
+        column = _one_hot_column(x, b)
+        if column >= 0:
+            for i in range(len(slopes)):
+                slopes[i, b] += shortcut[column, i]
+
+
+@helper
+def _activate(rows: Array, bias: Array) -> Array:
+    for j in range(len(rows)):
+        for b in range(0, rows.shape[1], LANES):
+            store(rows, j, b, relu_of_sum(load(rows, j, b), bias[j]))
+    return rows
+
+
+@helper
+def forward(
+    net: Net, head: Head, prior: Prior, x: Inputs, prior_x: Inputs, z: Array
+) -> tuple[Array, Activations]:
+    """Q [indices, actions, batch], and the activations that do not depend on the index."""
+    (biases, weights), shift, gain, read = head, prior[1][0], prior[2][0], across(x)
+    h1 = _activate(project(net.w1, read), net.b1)
+    h2 = _activate(product(net.w2, h1), net.b2)
+    base, shared = product(net.w3, h2), project(net.from_input, read)
+    mix(shared, net.from_features, h2)
+
+    (actions, dim), batch = net.last_bias.shape, h1.shape[1]
+    slopes = project(prior[0], across(prior_x))  # of the terms linear in z
+    for i in range(dim):
+        for a in range(actions):
+            row, offset = np.uint64(i * actions + a), net.last_bias[a, i]
+            for b in range(batch):
+                slopes[row, b] = gain * slopes[row, b] + offset
+    if net.shortcut.size:
+        _add_shortcut(slopes, net.shortcut, x)
+    q = scratch(len(z), actions * batch).reshape(len(z), actions, batch)
+    for k in range(len(z)):
+        for a in range(actions):
+            offset = net.b3[a] - gain * shift
+            for b in range(batch):
+                q[k, a, b] = base[a, b] + offset
+        mix(q[k], weights[k].reshape(actions, len(shared)).T, shared, biases[k])
+    mix(q.reshape(len(z), actions * batch), z.T, slopes.reshape(dim, actions * batch))
+    return q, (h1, h2, shared)
+
+
+@helper
+def _output_backward(
+    rows: Array, biases: Array, weights: Array, action: Array, dq: Array
+) -> tuple[Array, Array, Array]:
+    """Of q[k, b] = weights[k × actions + action[b]] · ReLU(rows[b] + biases[k]), by each array.
+
+    The last two have spare columns, since a load waits long for a store of part of a vector.
+    """
+    width, actions = -(-rows.shape[1] // LANES) * LANES, len(weights) // len(biases)
+    d_rows = scratch(len(rows), rows.shape[1])
+    d_biases, d_weights = blank(len(biases), width), blank(len(weights), width)
+    for j in range(0, width, LANES):
+        for b in range(len(rows)):
+            row, total = load(rows, b, j), filled(0)
+            for k in range(len(biases)):
+                taken, slope = k * actions + action[b], dq[k, b]
+                hidden = relu_of_sum(row, load(biases, k, j))
+                passed = where_greater(hidden, filled(0), load(weights, taken, j), filled(0))
+                total = add_product(total, slope, passed)
+                store(d_biases, k, j, add_product(load(d_biases, k, j), slope, passed))
+                store(d_weights, taken, j, add_product(load(d_weights, taken, j), slope, hidden))
+            store(d_rows, b, j, total)
+    return d_rows, d_biases, d_weights
+
+
+@helper
+def backward(
+    d: Net, net: Net, head: Head, x: Inputs, z: Array, action: Array, dq: Array, kept: Activations
+) -> Array:
+    """Adds to the gradient `d`, given the loss's by the values taken, `dq` [indices, batch].
+
+    Returns the gradient by the first hidden layer before its ReLU: [batch, hidden 1].
+    """
+    (h1, h2, shared), (actions, dim), units = kept, net.last_bias.shape, len(net.bias)
+    weights = head[1].reshape(len(z) * actions, units)
+    d_shared, d_biases, d_weights = _output_backward(
+        transposed(shared), head[0], weights, action, dq
+    )
+    add_rows(d.bias, d_biases)
+    mix(d.from_index, z, d_biases)
+    width = d_weights.shape[1]
+    d_last = product(z, d_weights.reshape(len(z), actions * width))
+    for j in range(units):
+        for a in range(actions):
+            for i in range(dim):
+                d.last[j, a * dim + i] += d_last[i, a * width + j]
+    project_backward(d.from_input, x, d_shared)
+    mix(d.from_features, h2.T, d_shared)  # and no further: sg[φ] of eq. 5
+
+    d_base, d_slopes = blank(1, len(action)), product(z, dq)
+    add_rows(d_base[0], dq)
+    for b in range(len(action)):
+        d.b3[action[b]] += d_base[0, b]
+        column = _one_hot_column(x, b) if net.shortcut.size else -1
+        for i in range(dim):
+            d.last_bias[action[b], i] += d_slopes[i, b]
+            if column >= 0:
+                d.shortcut[column, i * actions + action[b]] += d_slopes[i, b]
+
+    d_second, d_b2, d_w3 = _output_backward(
+        transposed(h2), blank(1, len(h2)), transposed(net.w3), action, d_base
+    )
+    add_rows(d.b2, d_b2)
+    for j in range(len(h2)):
+        for a in range(actions):
+            d.w3[j, a] += d_w3[a, j]
+    mix(d.w2, h1.T, d_second)
+    d_first = product(d_second.T, transposed(net.w2))
+    pass_relu(d_first, transposed(h1))
+    add_rows(d.b1, d_first)
+    project_backward(d.w1, x, d_first)
+    return d_first
+
+
+@helper
+def _without_zeros(x: Array) -> Inputs:
+    most = 0
+    for b in range(len(x)):
+        count = 0
+        for i in range(x.shape[1]):
+            count += x[b, i] != 0
+        most = max(most, count)
+    columns, values = np.zeros((len(x), most), np.int64), blank(len(x), most)
+    for b in range(len(x)):
+        found = 0
+        for i in range(x.shape[1]):
+            if x[b, i]:
+                columns[b, found], values[b, found] = i, x[b, i]
+                found += 1
+    return columns, values
+
+
+@entry
+def q_values(
+    online: Array, sizes: Array, prior: Prior, x: Array, prior_x: Array, z: Array
+) -> Array:
+    """[batch, inputs] -> [indices, actions, batch]."""
+    net = unpack(online, sizes)
+    return forward(net, fold(net, z), prior, _without_zeros(x), _without_zeros(prior_x), z)[0]

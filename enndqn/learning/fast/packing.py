@@ -1,0 +1,101 @@
+"""A batch as the kernel reads it, made from a `Batch` or straight from the replay."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32
+from numpy import ndarray as Array
+
+from enndqn.learning.fast.jit import entry
+from enndqn.learning.fast.products import Inputs
+from enndqn.learning.fast.td import Trail
+from enndqn.learning.scaling import ObservationScale
+from enndqn.networks.sparse import Sparse, densify
+from enndqn.replay.batch import Batch
+from enndqn.replay.ring import NO_SUCCESSOR, Replay
+
+DENSE = np.zeros((0, 0), np.int64)  # as the columns of inputs that have none
+ALL_LEGAL = np.zeros((0, 0), bool)
+NOTHING = np.zeros((0, 0), np.float32)
+
+
+class Packed(NamedTuple):
+    x: Inputs  # the batch's states, and then those of each later step
+    legal: Array  # of the same states
+    trail: Trail
+    ceiling: float
+    signature: Array = NOTHING
+    rows: Array | None = None  # of the states in the replay
+
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.x[0]) > 0
+
+
+def from_batch(batch: Batch, inputs: int, actions: int) -> Packed:
+    steps, size = batch.trail or batch, len(batch.action)
+    now, later = batch.x, steps.next_x
+    if isinstance(now, Sparse) and isinstance(later, Sparse):
+        columns, values = (np.concatenate(pair) for pair in zip(now, later, strict=True))
+    else:
+        columns, values = DENSE, np.concatenate([densify(now, inputs), densify(later, inputs)])
+    legal = ALL_LEGAL
+    if batch.legal is not None or steps.next_legal is not None:
+        legal = np.ones((len(values), actions), bool)
+        legal[:size] = True if batch.legal is None else batch.legal.numpy()
+        legal[size:] = True if steps.next_legal is None else steps.next_legal.numpy()
+    action, reward, discount = (
+        each.numpy().reshape(-1, size) for each in (steps.action, steps.reward, steps.discount)
+    )
+    return Packed(
+        (columns, values),
+        legal,
+        (action, reward, discount),
+        math.inf if batch.ceiling is None else batch.ceiling.item(),
+        NOTHING if batch.signature is None else batch.signature.numpy(),
+    )
+
+
+def from_replay(replay: Replay, scale: ObservationScale, unit: float, ceiling: float) -> Packed:
+    """The same numbers as `Algorithm.sample` gives, with no tensor made."""
+    steps, arrays, limit = replay.transitions, replay.observations.arrays, replay.outlier_limit
+    rows, action, reward, discount = _walk.call(
+        *(replay.draw(), replay.trail_steps),
+        *(steps.successor, steps.action, steps.reward, steps.discount),
+        *(math.inf if limit is None else limit, unit),
+    )
+    columns, values, legal = (
+        arrays[name].take(rows, 0) if name in arrays else absent
+        for name, absent in (("columns", DENSE), ("values", NOTHING), ("legal", ALL_LEGAL))
+    )
+    x = columns, scale.of_array(values)
+    return Packed(x, legal, (action, reward, discount), ceiling, NOTHING, rows)
+
+
+@entry
+def _walk(
+    first: Array,
+    steps: int,
+    successors: Array,
+    actions: Array,
+    rewards: Array,
+    discounts: Array,
+    limit: float,
+    unit: float,
+) -> tuple[Array, Array, Array, Array]:
+    """The rows of the states from `first` on, and a trail, as in `Replay.batch`."""
+    size, most = len(first), float32(limit)
+    rows, action = np.empty((steps + 1) * size, np.int64), np.empty((steps + 1, size), np.int64)
+    reward, discount = np.empty((steps, size), float32), np.empty((steps, size), float32)
+    for step in range(steps + 1):
+        for b in range(size):
+            before = rows[(step - 1) * size + b] if step else NO_SUCCESSOR
+            row = successors[before] if step else first[b]
+            rows[step * size + b] = row = before if row == NO_SUCCESSOR else row
+            has_ended = row == before or successors[row] == NO_SUCCESSOR
+            action[step, b] = -1 if has_ended else actions[row]
+            if step < steps:
+                reward[step, b] = min(max(rewards[row], -most), most) / float32(unit)
+                discount[step, b] = discounts[row]
+    return rows, action[: steps + (steps > 1)], reward, discount

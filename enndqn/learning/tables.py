@@ -1,0 +1,94 @@
+"""Weights with a row for each of many inputs, of which a sparse batch reads few."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from enndqn.learning.fast.adam import BETA1, AdamState
+from enndqn.learning.weights import Weights
+
+FEWEST_ROWS = 1024  # Stepping a smaller table whole costs little.
+TARGET, AVERAGE, SQUARE = range(3)
+
+
+class Tables:
+    """Lets an update pass over the rows that it does not read.
+
+    With no momentum, such a row's weights stand still. Three things move on without it: the target
+    and the average approach the weights, and Adam's mean square fades. Each has a clock, which is
+    the logarithm of the share of the gap that is left. A row's stamp is the clock's reading when it
+    last caught up.
+
+    With no tables, `rest` is the whole vector and nothing is put off.
+    """
+
+    def __init__(self, weights: Weights, wanted: bool) -> None:
+        self._online = weights.online.detach()
+        self.rows = weights.inputs if wanted and weights.inputs >= FEWEST_ROWS else 0
+        spans, start, end = [], 0, 0
+        self.rest: list[slice] = []
+        for shape in weights.shapes.values():
+            if len(shape) == 2 and shape[0] == self.rows > 0:
+                spans.append((start, shape[1]))
+                self.rest += [slice(end, start)] * (start > end)
+                end = start + shape.numel()
+            start += shape.numel()
+        self.rest.append(slice(end, None))
+        self.spans = np.array(spans)  # each table's start in the vector, and its width
+        self.clocks, self.stamps = np.zeros(3), np.zeros((3, self.rows if spans else 0))
+        self.gradient_is_zero = False  # in the tables, as an update of some rows leaves it
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def _of(self, vector: Tensor) -> list[Tensor]:
+        return [vector[at : at + self.rows * n].view(self.rows, n) for at, n in self.spans]
+
+    def approach(self, vector: Tensor, which: int, rate: float) -> None:
+        """Move the target or the average this share of the way to the weights."""
+        if not self:
+            vector.lerp_(self._online, rate)
+            return
+        for part in self.rest:
+            vector[part].lerp_(self._online[part], rate)
+        self.clocks[which] += math.log(max(1 - rate, 1e-30))
+
+    def settled(self, vector: Tensor, which: int) -> Tensor:
+        """The vector as it would be had no row been passed over: a copy, if that differs."""
+        if (self.stamps[which] == self.clocks[which]).all():
+            return vector
+        kept = torch.tensor(np.exp(self.clocks[which] - self.stamps[which])).float()
+        kept, vector = kept.to(vector.device)[:, None], vector.clone()
+        for table, online in zip(self._of(vector), self._of(self._online), strict=True):
+            table.mul_(kept) if which == SQUARE else table.lerp_(online, 1 - kept)
+        return vector
+
+    def settle(self, target: Tensor, average: Tensor | None, optimizer: Optimizer) -> None:
+        """Before an update that touches every row."""
+        square = next(iter(optimizer.state.values()), {}).get("exp_avg_sq")
+        for which, vector in enumerate((target, average, square)):
+            if vector is not None and vector.shape == target.shape:
+                vector.copy_(self.settled(vector, which))
+        self.stamps[:], self.gradient_is_zero = self.clocks[:, None], False
+
+    def spend_momentum(self, adam: Optimizer) -> None:
+        """Take at once the steps that Adam's momentum would spread over the next updates."""
+        state = AdamState(adam)
+        size, epsilon = state.constants()
+        for table, mean, square in zip(
+            *map(self._of, (self._online, state.mean, state.square)), strict=True
+        ):
+            table.addcdiv_(mean, square.sqrt().add_(epsilon), value=-size * BETA1 / (1 - BETA1))
+            mean.zero_()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Catching up would round, and then saving would change a run."""
+        return {"clocks": torch.tensor(self.clocks), "stamps": torch.tensor(self.stamps)}
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> None:
+        self.clocks[:] = state["clocks"].numpy() if state else 0
+        self.stamps[:] = state["stamps"].numpy() if state else 0
