@@ -19,6 +19,8 @@ from enndqn.learning.fast.simd import (
     transpose_block,
 )
 
+DEPTH = 128  # rows that a product takes at a time, so that they stay in the nearest cache
+
 Inputs = tuple[Array, Array]  # columns and values [batch, slots]; or none, and x [batch, inputs]
 Patches = tuple[Array, Array, Array]  # stands for the matrix source[rows[i] + columns[j]]
 
@@ -69,12 +71,13 @@ def _entry_by_type(weight: Any, i: Any, j: Any) -> Any:
 @helper
 def mix(out: Array, weight: Array | Patches, rows: Array, bias: Array | None = None) -> None:
     """out += weightᵀ @ rows; or with a bias for each of the rows, weightᵀ @ ReLU(rows + bias)."""
-    last = len(out) - 1
-    for b in range(0, out.shape[1], LANES):
+    last, blocks = len(out) - 1, -(-out.shape[1] // LANES)
+    for part in range(-(-len(rows) // DEPTH) * blocks):
+        first, b = part // blocks * DEPTH, part % blocks * LANES
         for j in range(0, len(out), 4):  # Four sums at once, since each waits for its last step.
             k, m, n = min(j + 1, last), min(j + 2, last), min(j + 3, last)
             p, q, r, s = load(out, j, b), load(out, k, b), load(out, m, b), load(out, n, b)
-            for i in range(len(rows)):
+            for i in range(np.uint64(first), np.uint64(min(first + DEPTH, len(rows)))):
                 row = load(rows, i, b)
                 if bias is not None:
                     row = relu_of_sum(row, bias[i])
