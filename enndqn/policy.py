@@ -10,13 +10,15 @@ import gymnasium
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import default_collate
 
+from enndqn.envs.contract import as_reward
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError, require_between
 from enndqn.learning.scaling import ObservationScale
 from enndqn.losses import LOSSES, Loss
+from enndqn.memory import Memory, flat
 from enndqn.networks import ENN, blueprint
 from enndqn.replay.observations import to_inputs
 from enndqn.replay.tensors import as_tensor, batch_of, flatten
@@ -34,10 +36,19 @@ class Prediction(NamedTuple):
     agreement: Any  # [batch]: the share of indices that choose `action`
 
 
+class _Past(NamedTuple):
+    state: np.ndarray | None  # of the memory, at the last observation
+    action: int
+    reward: float | None
+
+
 class Policy(nn.Module):
     """Acts greedily on the mean of the action values over a fixed set of indices.
 
     Get one from `enndqn.load` or `agent.policy()`. Observations are as the environment gives them.
+
+    With memory, `act` keeps a state until `reset`. The methods for batches take a `state` and the
+    last `reward` instead, and return the next state beside their result.
     """
 
     indices: Tensor
@@ -61,6 +72,9 @@ class Policy(nn.Module):
         self.widening: dict[str, Any] = {"advantage": 0.0, "masked": False}
         self._description = description
         self.spaces = Spaces.from_data(description["spaces"])
+        self.memory = Memory(self.spaces) if description.get("memory") else None
+        self.usual_reward = 0.0  # which stands in for one that it is not told
+        self.reset()
         self._loss = loss  # which says what the network's outputs mean
         for name, table in [
             ("_actions", self.spaces.choices.table),
@@ -71,20 +85,37 @@ class Policy(nn.Module):
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The best action, or with a mask the best legal one."""
-        values, legal = self._values(observation, self.indices, action_mask)
+        values, legal, state = self._values(observation, self.indices, action_mask)
         q = values.mean(0)
         if legal is not None:
             q = np.where(legal, q, -np.inf)
         elif self.widening["masked"]:
             _say_once("This policy was trained with action masks, and `act` was given none.")
-        return self.spaces.choices.decode(int(q.argmax()))
+        self._past = _Past(state, int(q.argmax()), None)
+        return self.spaces.choices.decode(self._past.action)
+
+    def observe(self, action: Any, reward: float) -> None:
+        """Say which action followed the last `act`, and what it earned. Only a memory keeps them."""
+        if self._past is None:
+            raise UserError("observe follows act, and this episode has had no act yet.")
+        self._past = _Past(self._past.state, self.spaces.choices.encode(action), as_reward(reward))
+
+    def reset(self) -> None:
+        """Begin an episode."""
+        self._past: _Past | None = None
+
+    def initial_state(self, batch: int = 1) -> Tensor:
+        """Zeros [batch, state size]. A row of them begins an episode."""
+        if self.memory is None:
+            raise UserError("This policy has no state: it was trained without model.memory.")
+        return torch.zeros(batch, 1 + self.memory.state_size, device=self.indices.device)
 
     def sample(self, seed: int | None = None) -> "Policy":
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
         index = self._draw(1, seed).to(self.indices.device)
         policy = Policy(self.enn, self.scale, self._unit, self._description, self._loss, index)
         policy.environment, policy.widening = self.environment, self.widening
-        policy.settings = self.settings
+        policy.settings, policy.usual_reward = self.settings, self.usual_reward
         return policy
 
     def q_values(
@@ -93,41 +124,49 @@ class Policy(nn.Module):
         """The action values under `num_samples` new indices: [samples, actions].
 
         Advantage learning widens each action's gap to the best legal one. That is undone here,
-        unless the task has masks and none is given.
+        unless the task has masks and none is given. A memory is read as `act` would, and not moved.
         """
         require_between("num_samples", num_samples, 1)
-        q, legal = self._values(observation, self._draw(num_samples, seed), action_mask)
+        q, legal, _ = self._values(observation, self._draw(num_samples, seed), action_mask)
         return self._in_own_units(
             torch.tensor(q), None if legal is None else torch.tensor(legal)
         ).numpy()
 
-    def forward(self, observations: Any, action_mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
+    ) -> Any:
         """`act` for a batch, in tensors only, so that `torch.export` can trace it."""
-        q, legal = self._batch_values(observations, action_mask)
-        return self._actions[_best(q.mean(0), legal)]
+        q, legal, state = self._batch_values(observations, action_mask, state, reward)
+        actions = self._actions[chosen := _best(q.mean(0), legal)]
+        return actions if state is None else (actions, _with_action(state, chosen))
 
-    def predict(self, observations: Any, action_mask: Any = None) -> Prediction:
+    def predict(
+        self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
+    ) -> Any:
         """A batch's actions, with how sure of them the network is. Tensors give tensors.
 
         The values of illegal actions mean nothing.
         """
         if isinstance(observations, list) and self.spaces.fields[0].path:  # of dicts or tuples
             observations = tree_map(Tensor.numpy, default_collate(observations))
-        q, legal = self._batch_values(observations, action_mask)  # [indices, batch, actions]
-        chosen = _best(q.mean(0), legal)
+        q, legal, state = self._batch_values(observations, action_mask, state, reward)
+        chosen = _best(q.mean(0), legal)  # q is [indices, batch, actions]
         agreement = (_best(q, legal) == chosen).float().mean(0)
         q = self._in_own_units(q, legal)
         spread = (q - q.mean(0)).square().mean(0).sqrt()
         prediction = Prediction(self._actions[chosen], q.mean(0), spread, agreement)
+        result = prediction if state is None else (prediction, _with_action(state, chosen))
         if isinstance(self.spaces.fields[0].of(observations), Tensor):
-            return prediction
-        return Prediction(*(each.cpu().numpy() for each in prediction))
+            return result
+        return tree_map(lambda each: each.cpu().numpy(), result)
 
     def predictor(self) -> nn.Module:
-        """`predict` as a module to export. It returns the four parts as a plain tuple."""
+        """`predict` as a module to export. It returns the four parts and any state as a tuple."""
         return _Predictor(self).eval()
 
-    def _batch_values(self, observations: Any, action_mask: Any) -> tuple[Tensor, Tensor | None]:
+    def _batch_values(
+        self, observations: Any, action_mask: Any, state: Any, reward: Any
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         spaces, device = self.spaces, self.indices.device
         fields = spaces.vector_fields + spaces.image_fields
         parts = {field: batch_of(field, observations, device) for field in fields}
@@ -144,7 +183,37 @@ class Policy(nn.Module):
                 raise UserError(f"There are {len(x)} observations, and {len(legal)} masks.")
             if not legal.any(1).all():
                 raise UserError("The action_mask allows no action.")
-        return self._loss.values(self.enn, self.scale(x), self.indices), legal
+        if self.memory is not None:
+            state = self._next_states(self.memory, x, state, reward)
+            x = torch.cat([self.memory.summary(state), x], dim=1)
+        elif state is not None or reward is not None:
+            raise UserError("state and reward are for a policy that was trained with model.memory.")
+        return self._loss.values(self.enn, self.scale(x), self.indices), legal, state
+
+    def _next_states(self, memory: Memory, x: Tensor, state: Any, reward: Any) -> Tensor:
+        """A user's state is the last action's number plus 1, and then the memory's own."""
+        if state is None:
+            raise UserError("This policy has memory. Begin with state=policy.initial_state(batch).")
+        if reward is None:
+            reward = torch.full_like(x[:, 0], self._assumed_reward())
+        state, reward = (as_tensor(each, x.device).float() for each in (state, reward))
+        rows = x.shape[0]
+        if state.shape != (rows, 1 + memory.state_size) or reward.shape != (rows,):
+            raise UserError(
+                f"For {rows} observations, state must be ({rows}, {1 + memory.state_size}) and "
+                f"reward ({rows},), not {tuple(state.shape)} and {tuple(reward.shape)}."
+            )
+        action = (state[:, 0].long() - 1).clamp(min=0)
+        moved = memory.advance(state[:, 1:], action, reward[:, None], x)
+        return torch.where(state[:, :1] > 0, moved, memory.begin(x))
+
+    def _assumed_reward(self) -> float:
+        if not torch.compiler.is_compiling():
+            _say_once(
+                "This policy remembers rewards. It was given none, so it assumes their mean in "
+                "training. Call policy.observe(action, reward), or give a batch its `reward`."
+            )
+        return self.usual_reward
 
     def _in_own_units(self, q: Tensor, legal: Tensor | None) -> Tensor:
         if self.widening["advantage"] and (legal is not None or not self.widening["masked"]):
@@ -167,6 +236,7 @@ class Policy(nn.Module):
             "unit": self._unit,
             "indices": self.indices,
             "widening": self.widening,
+            "usual_reward": self.usual_reward,
         }
         checkpoint = {
             "format_version": checkpoints.FORMAT,
@@ -185,14 +255,21 @@ class Policy(nn.Module):
 
     def _values(
         self, observation: Any, z: Tensor, action_mask: Any = None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        vector, pixels, legal = self.spaces.encode(observation, action_mask)
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        vector, pixels, legal = seen = self.spaces.encode(observation, action_mask)
         if legal is not None and not legal.any():
             raise UserError("The action_mask allows no action.")
-        device = self.indices.device
+        device, memory, past, state = self.indices.device, self.memory, self._past, None
+        if memory is not None:
+            if past is None:
+                state = memory.begin(flat(seen))
+            else:
+                reward = self._assumed_reward() if past.reward is None else past.reward
+                state = memory.advance(past.state, past.action, np.float32([reward]), flat(seen))
+            vector = np.concatenate([memory.summary(state), vector])
         x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
         values = self._loss.values(self.enn, self.scale(x), z.to(device))
-        return values[:, 0].cpu().numpy(), legal
+        return values[:, 0].cpu().numpy(), legal, state
 
 
 class _Predictor(nn.Module):
@@ -200,8 +277,14 @@ class _Predictor(nn.Module):
         super().__init__()
         self.policy = policy
 
-    def forward(self, observations: Any, action_mask: Tensor | None = None) -> tuple[Tensor, ...]:
-        return tuple(self.policy.predict(observations, action_mask))
+    def forward(
+        self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
+    ) -> tuple[Tensor, ...]:
+        return tuple(tree_leaves(self.policy.predict(observations, action_mask, state, reward)))
+
+
+def _with_action(state: Tensor, action: Tensor) -> Tensor:
+    return torch.cat([action[:, None] + 1.0, state], dim=1)
 
 
 def _best(q: Tensor, legal: Tensor | None) -> Tensor:
@@ -229,13 +312,14 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     if torso is not None:
         torso.requires_grad_(True)
     spaces, loss = Spaces.from_data(description["spaces"]), LOSSES.make(description["loss"])
-    enn = blueprint.build(settings, spaces, loss.shape(spaces))
+    summary = Memory(spaces).size if description.get("memory") else 0
+    enn = blueprint.build(settings, spaces, loss.shape(spaces), summary)
     scale = ObservationScale(len(weights["scale.mean"]), "scale.limit" in weights)
     load_weights(enn, scale, weights)
     own = checkpoint["enndqn"]["policy"]
     enn.load_state_dict(own["weights"], strict=False)
     policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
-    policy.widening = own["widening"]
+    policy.widening, policy.usual_reward = own["widening"], own.get("usual_reward", 0.0)
     policy.settings = (
         checkpoint["enndqn"].get("likely_settings", {}) | checkpoint["enndqn"]["settings"]
     )

@@ -14,6 +14,7 @@ REGISTRARS = {
     "babyai-": ("minigrid", None, "minigrid"),
     "minatar/": ("minatar.gym", "register_envs", "minatar"),
     "ale/": ("ale_py", None, "atari"),
+    "popgym-": ("popgym", None, "popgym"),
 }
 
 

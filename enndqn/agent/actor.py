@@ -44,9 +44,16 @@ class Actor:
     """Chooses actions for several copies of an environment, each under its own indices."""
 
     def __init__(
-        self, enn: ENN, settings: ActorSettings, actions: int, copies: int, seed: int
+        self,
+        enn: ENN,
+        settings: ActorSettings,
+        actions: int,
+        copies: int,
+        seed: int,
+        summary: int = 0,
     ) -> None:
         self.settings, self._actions = settings, np.arange(actions)
+        self._summary = summary  # inputs from a memory, which never quite repeat
         self.exploration: Exploration = EXPLORATIONS.make(settings.exploration)
         count = max(settings.acting_indices, self.exploration.indices)
         self._sample_index = partial(enn.sample_index, count)
@@ -86,10 +93,11 @@ class Actor:
             ]
         return [self._choose(own, each.legal) for own, each in zip(q, observations, strict=True)]
 
-    @staticmethod
-    def _revisits(visited: set[int], observation: Observation) -> bool:
+    def _revisits(self, visited: set[int], observation: Observation) -> bool:
         """A greedy agent that is back where it was would only go round again."""
-        key = zlib.crc32(observation.pixels.data, zlib.crc32(observation.vector.data))
+        key = zlib.crc32(
+            observation.pixels.data, zlib.crc32(observation.vector[self._summary :].data)
+        )
         if key in visited:
             return True
         if len(visited) >= LONGEST_LOOP:

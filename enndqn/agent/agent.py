@@ -87,7 +87,7 @@ class Agent(Algorithm):
             if self.replay.in_episode(0):
                 self.end_episode(0)
         elif seen.legal is not None:
-            self.replay.set_legal(0, seen)
+            self.replay.set_legal(0, self.traces[0].recall(seen))
         self.remember(0, seen, number, reward, reached)
         if terminated or truncated:
             self.end_episode(0)

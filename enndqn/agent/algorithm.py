@@ -15,12 +15,14 @@ from enndqn.agent.health import Health
 from enndqn.agent.logs import Logged
 from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation, Spaces
-from enndqn.errors import Diverged
+from enndqn.errors import Diverged, UserError
 from enndqn.learning.learner import Learner
 from enndqn.learning.scaling import ObservationScale, RewardScale
 from enndqn.losses import LOSSES, Loss
+from enndqn.memory import Memory, Trace
 from enndqn.networks import blueprint
 from enndqn.networks.priors import calibrate_priors, priors_of
+from enndqn.networks.sparse import without_first
 from enndqn.policy import Policy
 from enndqn.replay.batch import Batch
 from enndqn.replay.ring import Replay
@@ -55,13 +57,21 @@ class Algorithm:
         self.edition = "recommended"  # the config that this name meant when the run began
         self.loss: Loss = LOSSES.make(settings.loss)
         self.loss.settings = settings
-        inputs, _ = shape = self.loss.shape(spaces)
+        shape = self.loss.shape(spaces)
+        if settings.memory and (
+            shape[0] != spaces.size or type(self.loss).stored is not Loss.stored
+        ):
+            raise UserError("model.memory needs a model.loss that reads whole observations.")
+        self.memory = Memory(spaces) if settings.memory else None
+        self.traces = [Trace(self.memory) for _ in range(copies)]
+        self.summary = self.memory.size if self.memory else 0  # inputs, before the observation's
+        inputs = self.summary + shape[0]
         self.temperature = (self.loss.tempered and temperature) or 1.0
         self.description = {
             **{part: settings.to_data()[part] for part in ("enn", "torso")},
             "loss": self.loss.meaning(),
             "spaces": spaces.to_data(),
-        }
+        } | ({"memory": True} if settings.memory else {})
 
         def seed(stream: str) -> int:
             return derive(settings.seed, stream, ranks.rank)
@@ -71,11 +81,12 @@ class Algorithm:
             settings, width, spaces.images, copies, device, seed("replay"), trails
         )
         if first is not None:
-            self.replay.observations.reserve(self.loss.stored(first, 0, 0.0, None)[0])
+            stored, _ = self.loss.stored(self.traces[0].recall(first), 0, 0.0, None)
+            self.replay.observations.reserve(stored)
         self.scale = ObservationScale(width, settings.bear_outliers).to(device)
         self.reward_scale = RewardScale(settings.bear_outliers)
         self.health = Health(copies)
-        self.enn = blueprint.build(settings, spaces, shape).to(device)  # θ₀
+        self.enn = blueprint.build(settings, spaces, shape, self.summary).to(device)  # θ₀
         for tensor in self.enn.state_dict().values():  # A user's torso may differ between ranks.
             ranks.copy_first(tensor)
         for prior in priors_of(self.enn):
@@ -85,7 +96,9 @@ class Algorithm:
         self.learner = Learner(  # 1
             self.enn, inputs, self.loss, settings, seed("update"), identity, ranks
         )
-        self.actor = Actor(self.enn, settings, spaces.actions, copies, seed("actor"))  # 4
+        self.actor = Actor(
+            self.enn, settings, spaces.actions, copies, seed("actor"), self.summary
+        )  # 4
 
     def _require_room_for_an_update(self, inputs: int) -> None:
         settings = self.settings
@@ -102,8 +115,9 @@ class Algorithm:
 
     def choose(self, observations: Sequence[Observation]) -> list[int]:
         """Line 8, for each copy."""
-        observations = [self.scale.of_observation(each) for each in observations]
-        return self.actor.act(observations, self.learner.path.values, self.steps)
+        pairs = zip(self.traces, observations, strict=False)
+        read = [self.scale.of_observation(trace.recall(each)) for trace, each in pairs]
+        return self.actor.act(read, self.learner.path.values, self.steps)
 
     def remember(
         self,
@@ -114,6 +128,7 @@ class Algorithm:
         reached: Observation | None,
     ) -> None:
         """Line 10. `reached` is None after termination."""
+        observation, reached = self.traces[copy].step(observation, action, reward, reached)
         observation, reached = self.loss.stored(observation, action, reward, reached)
         self.reward_scale.observe(self.replay.clipped(reward))
         self.replay.add(copy, observation, action, reward, reached)
@@ -121,9 +136,12 @@ class Algorithm:
     def remember_logs(self, logs: Sequence[Logged]) -> None:
         """They count as steps, so enough of them take the place of the warm-up."""
         observations: list[Observation] = []
-        steps, goes_on = [], False
+        steps, goes_on, trace = [], False, Trace(self.memory)
         for each in logs:
-            seen, reached = self.loss.stored(*each[:4])
+            if not goes_on:
+                trace.forget()
+            seen, reached = trace.step(*each[:4])
+            seen, reached = self.loss.stored(seen, each.action, each.reward, reached)
             if goes_on and seen.is_like(observations[-1]):  # Each observation is stored once.
                 observations[-1] = observations[-1] if seen.legal is None else seen
             else:
@@ -140,6 +158,7 @@ class Algorithm:
 
     def end_episode(self, copy: int) -> None:
         self.replay.end_episode(copy)
+        self.traces[copy].forget()
         self.actor.begin_episode(copy)  # 4
         self.health.begin_episode(copy, self.steps)
 
@@ -151,7 +170,7 @@ class Algorithm:
             return
         # A user's torso may have been trained on observations as they are.
         if settings.torso is None:
-            recent = self.replay.newest_inputs(1000)
+            recent = without_first(self.replay.newest_inputs(1000), self.summary)
             self.scale.fit(recent, self.ranks, settings.normalise_observations)
         if settings.calibrate_prior:
             x, z = self._probe(observations=1000, indices=1000)
@@ -230,8 +249,13 @@ class Algorithm:
         enn.load_state_dict(self.learner.policy_weights(), strict=False)
         policy = Policy(enn.cpu(), scale.cpu(), self.unit, self.description, self.loss)
         policy.environment, policy.widening = self.environment() or None, self.widening
-        policy.settings = self.settings.to_data()
+        policy.settings, policy.usual_reward = self.settings.to_data(), self.usual_reward
         return policy
+
+    @property
+    def usual_reward(self) -> float:
+        """What a policy with memory assumes where it is not told a reward."""
+        return self.replay.mean_reward() if self.memory else 0.0
 
     @property
     def widening(self) -> dict[str, Any]:

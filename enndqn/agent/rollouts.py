@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from copy import copy
 from typing import Any, Literal
 
 import gymnasium
@@ -63,12 +64,18 @@ def _play(
     checked, played, cut_off, told = Checked(env), [], 0, False
     with own_globals():
         for episode in range(episodes):
-            actor = policy.sample(derive(seed, "evaluation index", episode)) if sampled else policy
+            actor = (
+                policy.sample(derive(seed, "evaluation index", episode))
+                if sampled
+                else copy(policy)
+            )
             seed_globals(own_seed := derive(seed, "evaluation", episode) % 2**31)
             (observation, info), total = checked.reset(own_seed), 0.0
+            actor.reset()
             for step in range(max_steps):
                 action = actor.act(observation, checked.mask(info))
                 observation, reward, terminated, truncated, info = checked.step(action)
+                actor.observe(action, reward)
                 total += reward
                 if terminated or truncated:
                     break

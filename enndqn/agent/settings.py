@@ -31,7 +31,7 @@ FIXED = (
     *("seed", "enn", "torso", "freeze_torso", "loss", "exploration", "acting_indices"),
     *("lr_scheduler", "random_steps", "calibrate_prior"),
     *("normalise_rewards", "normalise_observations", "bear_outliers", "read_grids"),
-    "lazy_tables",
+    *("lazy_tables", "memory"),
 )
 
 

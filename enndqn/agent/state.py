@@ -27,6 +27,8 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
         "reward_scale": agent.reward_scale.state_dict(),
         "loss": checkpoints.pack(agent.loss.state_dict()),
     }
+    if agent.memory:
+        own["traces"] = checkpoints.pack([trace.state_dict() for trace in agent.traces])
     return learner.optimiser.state_dict() | {
         "format_version": checkpoints.FORMAT,
         "state_dict": nn.ModuleDict({"enn": agent.enn, "scale": agent.scale}).state_dict(),
@@ -42,6 +44,7 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
                 "weights": learner.policy_weights(),
                 "unit": agent.unit,
                 "widening": agent.widening,
+                "usual_reward": agent.usual_reward,
             },
             "ranks": agent.ranks.gather_to_first(own),
         },
@@ -87,6 +90,10 @@ def _restore_rank(agent: Algorithm, saved: list[dict[str, Any]]) -> None:
         agent.actor.load_state_dict(own["actor"])
         agent.learner.generator.set_state(own["generator"])
         agent.replay.load_state_dict(replay)
+        for trace, each in zip(
+            agent.traces, checkpoints.unpack(own.get("traces", [])), strict=False
+        ):
+            trace.load_state_dict(each)
     else:  # A new rank borrows a replay's contents, and keeps its own random streams.
         agent.replay.borrow(replay)
 

@@ -1,5 +1,6 @@
 """Which network an agent has, as settings and as data, and how it is built from those."""
 
+import copy
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ from torch import Generator, nn
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError
 from enndqn.networks.base import ENN
-from enndqn.networks.torso import Convolutions, WithTorso
+from enndqn.networks.epinet import Epinet
+from enndqn.networks.torso import Beside, Convolutions, WithTorso
 from enndqn.runtime.seeds import derive
 from enndqn.settings.configs import NETWORK_NAMES
 from enndqn.settings.groups import Group, setting
@@ -25,6 +27,7 @@ class NetworkSettings(Group):
     enn: Any = setting("epinet", "The network: a name or a class path, with its arguments.")
     torso: Any = setting(None, "A module that turns observations into the network's features.")
     freeze_torso: bool = setting(False, "Keep the torso's weights as they are.")
+    memory: bool = setting(False, "Give the network summaries of the episode so far.")
     calibrate_prior: bool = setting(True, "Standardise the prior when the random steps end.")
     seed: int = setting(0, "Seeds the networks, replay, indices and environments.", 0, 2**32 - 1)
 
@@ -51,8 +54,13 @@ def identity(description: dict[str, Any]) -> str | None:
     return repr((description["enn"]["class_path"], settings))
 
 
-def build(settings: NetworkSettings, spaces: Spaces, shape: tuple[int, int]) -> ENN:
-    """The network for flat inputs. `shape` is its numbers of inputs and outputs."""
+def build(
+    settings: NetworkSettings, spaces: Spaces, shape: tuple[int, int], summary: int = 0
+) -> ENN:
+    """The network for flat inputs. `shape` is its numbers of inputs and outputs.
+
+    That many inputs, from a memory, come before those of the shape.
+    """
     inputs, outputs = shape
     generator, torso = Generator().manual_seed(derive(settings.seed, "network")), None
     if settings.torso is not None:
@@ -62,10 +70,35 @@ def build(settings: NetworkSettings, spaces: Spaces, shape: tuple[int, int]) -> 
         if inputs == spaces.size:
             torso = nn.Sequential(nn.Unflatten(1, spaces.natural_shape), torso)
     elif spaces.images:
-        torso = Convolutions(spaces.vector_size, spaces.images, generator)
+        torso = Convolutions(summary + spaces.vector_size, spaces.images, generator)
+    if summary and torso is not None and settings.torso is not None:
+        torso = Beside(summary, torso)
     if torso is not None:
         with torch.no_grad():
-            inputs = torso.eval()(torch.zeros(1, inputs)).numel()
-    enn = NETWORKS.make(settings.enn, inputs, outputs, generator)
+            inputs = torso.eval()(torch.zeros(1, summary + inputs)).numel() - summary
+    enn = NETWORKS.make(settings.enn, inputs, outputs, generator).eval()
+    if summary:
+        wide = NETWORKS.make(settings.enn, summary + inputs, outputs, generator).eval()
+        enn = _widened(enn, wide, inputs, summary)
     # A user's dropout or batch norm would add randomness that is not z.
     return (enn if torso is None else WithTorso(torso, enn)).eval()
+
+
+@torch.no_grad()
+def _widened(enn: ENN, wide: ENN, inputs: int, extra: int) -> ENN:
+    """`enn`, with weights of 0 for the first inputs of `wide`.
+
+    So the agent starts as the one without memory, and its prior stays a function of the
+    observation. Otherwise each new history would seem to be worth exploring.
+    """
+    padded, own = copy.deepcopy(wide), enn.state_dict()
+    for name, tensor in padded.state_dict().items():
+        if name in own:
+            tensor.zero_()[tuple(slice(-size, None) for size in own[name].shape)] = own[name]
+    if isinstance(padded, Epinet):
+        padded.summary = extra
+    generator = Generator().manual_seed(0)
+    x, z = torch.randn(2, extra + inputs, generator=generator), enn.sample_index(2, generator)
+    same = z.shape == wide.sample_index(2, generator).shape
+    # A user's network may use its weights in another way. It then starts as it was built.
+    return padded if same and padded(x, z).allclose(enn(x[:, extra:], z), atol=1e-4) else wide

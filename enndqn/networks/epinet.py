@@ -10,7 +10,7 @@ from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Dense, Perceptron, initial_weights, layer_shapes, project
 from enndqn.networks.priors import Prior
-from enndqn.networks.sparse import Inputs, only_one_hot
+from enndqn.networks.sparse import Inputs, only_one_hot, without_first
 
 
 class Head(nn.Module):
@@ -70,6 +70,8 @@ class Epinet(AdditiveENN):
         shortcut: For one-hot inputs, add a trained table that can cancel the prior state by state.
     """
 
+    summary = 0  # inputs that come from a memory, which the shortcut does not read
+
     def __init__(
         self,
         inputs: int,
@@ -115,5 +117,7 @@ class Epinet(AdditiveENN):
         if self.shortcut is None:
             return q
         # On other inputs, a few states would teach it to cancel a linear prior at unseen ones too.
-        slopes = project(only_one_hot(x), self.shortcut).unflatten(1, (self.index_dim, -1))
+        slopes = project(only_one_hot(without_first(x, self.summary)), self.shortcut).unflatten(
+            1, (self.index_dim, -1)
+        )
         return q + torch.einsum("bio,ni->nbo", slopes, z)

@@ -3,6 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 class Sparse(NamedTuple):
@@ -17,6 +18,15 @@ Inputs: TypeAlias = Tensor | Sparse
 
 def first_rows(x: Inputs, count: int) -> Inputs:
     return x[:count] if isinstance(x, Tensor) else Sparse(x.columns[:count], x.values[:count])
+
+
+def without_first(x: Inputs, count: int) -> Inputs:
+    """x, with zeros in its first columns."""
+    if not count:
+        return x
+    if isinstance(x, Tensor):
+        return pad(x[:, count:], (count, 0))
+    return Sparse(x.columns, x.values * (x.columns >= count))
 
 
 def only_one_hot(x: Inputs) -> Inputs:

@@ -46,6 +46,17 @@ class WithTorso(ENN):
         return output if self.prior is None else output + self.prior(x, z)
 
 
+class Beside(nn.Module):
+    """Passes the first inputs through, and gives a torso the rest."""
+
+    def __init__(self, passed: int, torso: nn.Module) -> None:
+        super().__init__()
+        self.passed, self.torso = passed, torso
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x[:, : self.passed], self.torso(x[:, self.passed :]).flatten(1)], dim=1)
+
+
 class Convolutions(nn.Module):
     """Convolves each image at the end of a flat input, and passes the rest through."""
 

@@ -214,6 +214,13 @@ class Replay:
         rows = self._rows_in_use()
         return self.transitions.reward[rows[self.transitions.successor[rows] != NO_SUCCESSOR]]
 
+    def mean_reward(self) -> float:
+        rows = self._rows_in_use()
+        rewards = self.transitions.raw_reward[
+            rows[self.transitions.successor[rows] != NO_SUCCESSOR]
+        ]
+        return float(rewards.mean(dtype=float)) if len(rewards) else 0.0
+
     def newest_inputs(self, limit: int) -> Inputs:
         """If the ring has too few, logged ones make up the number, evenly spread."""
         rows = np.arange(self._cursor - min(limit, self._used), self._cursor) % self.rows

@@ -129,7 +129,7 @@ class ENNDQN(internals.LeanModule):
         fresh = self.agent.actor.state_dict()
         for own in checkpoint["enndqn"]["ranks"]:
             own["actor"] |= {key: fresh[key] for key in ("indices", "visited")}
-            own["replay"]["waiting"] = {}
+            own["replay"]["waiting"], own["traces"] = {}, []
         self.agent.load_state_dict(checkpoint)
         self._loaded = None
 

@@ -63,13 +63,14 @@ class Net(NamedTuple):
     bias: Array  # [units]
     last: Array  # [units, actions × index_dim]
     last_bias: Array  # [actions, index_dim]
+    summary: int  # inputs that the shortcut does not read
 
 
 @helper
 def unpack(flat: Array, sizes: Array) -> Net:
     """Views, which last only while the caller's caller holds the vector."""
     vector = borrowed(flat)
-    inputs, h1, h2, actions, units, dim, shortcuts = sizes
+    inputs, h1, h2, actions, units, dim, shortcuts, summary = sizes
     base = (inputs * h1, h1, h1 * h2, h2, h2 * actions, actions)
     head = (dim * units, inputs * units, h2 * units, units, units * actions * dim, actions * dim)
     parts, start = [], inputs * shortcuts
@@ -90,6 +91,7 @@ def unpack(flat: Array, sizes: Array) -> Net:
         parts[9],
         parts[10].reshape(units, actions * dim),
         parts[11].reshape(actions, dim),
+        summary,
     )
 
 
@@ -112,22 +114,23 @@ def fold(net: Net, z: Array) -> Head:
 
 
 @helper
-def _one_hot_column(x: Inputs, b: int) -> int:
-    """Where row b has its 1, or −1 if it is not one-hot."""
+def _one_hot_column(x: Inputs, b: int, first: int) -> int:
+    """Where row b has its 1, or −1 if it is not one-hot from column `first` on."""
     columns, values = x
     found = -1
-    for slot in range(values.shape[1]):
-        if values[b, slot]:
+    for slot in range(0 if len(columns) else first, values.shape[1]):
+        column = columns[b, slot] if len(columns) else slot
+        if values[b, slot] and column >= first:
             if found >= 0 or values[b, slot] != 1:
                 return -1
-            found = columns[b, slot] if len(columns) else slot
+            found = column
     return found
 
 
 @helper
-def _add_shortcut(slopes: Array, shortcut: Array, x: Inputs) -> None:
+def _add_shortcut(slopes: Array, shortcut: Array, x: Inputs, first: int) -> None:
     for b in range(slopes.shape[1]):
-        column = _one_hot_column(x, b)
+        column = _one_hot_column(x, b, first)
         if column >= 0:
             for i in range(len(slopes)):
                 slopes[i, b] += shortcut[column, i]
@@ -160,7 +163,7 @@ def forward(
             for b in range(batch):
                 slopes[row, b] = gain * slopes[row, b] + offset
     if net.shortcut.size:
-        _add_shortcut(slopes, net.shortcut, x)
+        _add_shortcut(slopes, net.shortcut, x, net.summary)
     q = scratch(len(z), actions * batch).reshape(len(z), actions, batch)
     for k in range(len(z)):
         for a in range(actions):
@@ -225,7 +228,7 @@ def backward(
     add_rows(d_base[0], dq)
     for b in range(len(action)):
         d.b3[action[b]] += d_base[0, b]
-        column = _one_hot_column(x, b) if net.shortcut.size else -1
+        column = _one_hot_column(x, b, net.summary) if net.shortcut.size else -1
         for i in range(dim):
             d.last_bias[action[b], i] += d_slopes[i, b]
             if column >= 0:

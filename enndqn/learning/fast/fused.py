@@ -50,7 +50,8 @@ class FusedPath(PlainPath):
         dim, units = shapes.get("head.from_index", (0, 0))
         _, shortcuts = shapes.get("shortcut", (0, 0))
         base = (*shapes["base.0.weight"], *shapes["base.2.weight"])
-        self._sizes, self._actions = np.array([*base, units, dim, shortcuts]), base[-1]
+        self._sizes = np.array([*base, units, dim, shortcuts, getattr(enn, "summary", 0)])
+        self._actions = base[-1]
         vectors = weights.gradient, weights.online.detach(), weights.target
         self._gradient, self._online, self._target = (each.numpy() for each in vectors)
         own = sum(shape.numel() for shape in shapes.values())  # They come after a torso's.

@@ -1,8 +1,9 @@
 """The fused path for an image, under the convolutions that a large one gets by default."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy import ndarray as Array
 from torch import Tensor, nn
 
 from enndqn.envs.spaces import Observation
@@ -20,10 +21,9 @@ from enndqn.replay.ring import Replay
 def covers(enn: Any, weights: Weights, loss: Loss) -> bool:
     if type(enn) is not WithTorso or type(enn.torso) is not Convolutions:
         return False
-    one_image = enn.torso.sizes[0] == 0 and len(enn.torso.stacks) == 1
     layers = [each for each in enn.torso.modules() if isinstance(each, nn.Conv2d)]
     as_built = all(each.padding == (0, 0) and each.weight.requires_grad for each in layers)
-    return one_image and as_built and fused.covers(enn.enn, weights, loss)
+    return len(enn.torso.stacks) == 1 and as_built and fused.covers(enn.enn, weights, loss)
 
 
 class ImagePath(fused.FusedPath):
@@ -36,7 +36,8 @@ class ImagePath(fused.FusedPath):
         windows = [(each.out_channels, each.kernel_size[0], each.stride[0]) for each in layers]
         self._offsets = convolve.offsets_of(stack[0].unflattened_size, windows)
         sizes = [len(own[1]) * each[0] for own, each in zip(self._offsets, windows, strict=True)]
-        self._features, self._activations = sizes[-1], weights.inputs + sum(sizes)
+        self._vector, pixels = enn.torso.sizes
+        self._convolved, self._activations = sizes[-1], pixels + sum(sizes)
         vectors = weights.gradient, weights.online.detach(), weights.target
         self._d_torso, self._torso, self._old_torso = (
             _layers(weights.split(each), "torso.") for each in vectors
@@ -46,48 +47,52 @@ class ImagePath(fused.FusedPath):
         self._passing = np.eye(self._prior[0].shape[1], dtype=np.float32), *self._prior[1:]
         self._known, self._serials = NOTHING, np.zeros(0, np.int64)  # for each row of the replay
 
-    def _convolved(
-        self, images: np.ndarray, layers: convolve.Layers, kept: np.ndarray = NOTHING, skip: int = 0
-    ) -> np.ndarray:
-        features = np.zeros((len(images), self._features), np.float32)
+    def _features(
+        self, layers: convolve.Layers, vectors: Array, images: Array, kept: Array = NOTHING
+    ) -> Array:
+        convolved = np.zeros((len(images), self._convolved), np.float32)
         white = 255.0 if images.dtype == np.uint8 else 1.0
         if layers:  # An MLP has no prior.
-            convolve.convolve.call(
-                features[skip:], kept, images[skip:], white, layers, self._offsets
-            )
-        return features
+            convolve.convolve.call(convolved, kept, images, white, layers, self._offsets)
+        return np.hstack([vectors, convolved]) if self._vector else convolved
 
-    def _particles(self, images: np.ndarray) -> np.ndarray:
-        return _project.call(self._convolved(images, self._prior_torso), self._prior[0])
+    def _particles(self, vectors: Array, images: Array) -> Array:
+        return _project.call(self._features(self._prior_torso, vectors, images), self._prior[0])
 
     def pack(self, replay: Replay, scale: ObservationScale, unit: float, ceiling: float) -> Packed:
         batch, store = super().pack(replay, scale, unit, ceiling), replay.observations
-        assert batch.rows is not None
+        rows = cast(Array, batch.rows)
         if len(self._serials) != store.rows:
             self._known = np.zeros((store.rows, len(self._passing[0])), np.float32)
             self._serials = np.zeros(store.rows, np.int64)
-        new = np.unique(batch.rows[self._serials[batch.rows] != store.serials[batch.rows]])
-        if len(new):
-            self._known[new] = self._particles(store.images(new))
-            self._serials[new] = store.serials[new]
-        return batch._replace(x=(DENSE, store.images(batch.rows)))
+        images, new = store.images(rows), self._serials[rows] != store.serials[rows]
+        if new.any():
+            self._known[rows[new]] = self._particles(batch.x[1][new], images[new])
+            self._serials[rows] = store.serials[rows]
+        return batch._replace(images=images)
 
     def _add_gradient(self, batch: Packed, z: Tensor) -> float:
-        settings, images, size = self.loss.settings, batch.x[1], batch.trail[1].shape[1]
+        size, vectors, images = batch.trail[1].shape[1], batch.x[1], batch.images
+        if batch.rows is None:
+            vectors, images = (each.copy() for each in np.hsplit(vectors, [self._vector]))
         kept = np.empty((size, self._activations), np.float32)
+        read = None if self.loss.settings.double_q else size  # by the online network
         features = (
-            self._convolved(images if settings.double_q else images[:size], self._torso, kept),
-            self._convolved(images, self._old_torso, skip=0 if settings.advantage else size),
-            self._particles(images) if batch.rows is None else self._known[batch.rows],
+            self._features(self._torso, vectors[:read], images[:read], kept),
+            self._features(self._old_torso, vectors, images),
+            self._particles(vectors, images) if batch.rows is None else self._known[batch.rows],
         )
-        d_x = np.zeros((size, self._features), np.float32)
+        d_x = np.zeros((size, self._vector + self._convolved), np.float32)
         loss = self._td(batch, z, tuple((DENSE, each) for each in features), self._passing, d_x)
-        convolve.convolve_backward.call(self._d_torso, d_x, kept, self._torso, self._offsets)
+        d_convolved = np.ascontiguousarray(d_x[:, self._vector :])
+        convolve.convolve_backward.call(
+            self._d_torso, d_convolved, kept, self._torso, self._offsets
+        )
         return loss
 
-    def _values(self, observation: Observation, z: np.ndarray) -> np.ndarray:
-        image = observation.pixels[None]
-        own, fixed = (self._convolved(image, each) for each in (self._torso, self._prior_torso))
+    def _values(self, observation: Observation, z: Array) -> Array:
+        seen = observation.vector[None], observation.pixels[None]
+        own, fixed = (self._features(each, *seen) for each in (self._torso, self._prior_torso))
         return self._q(own, fixed, z)[..., 0]
 
 
@@ -98,6 +103,6 @@ def _layers(tensors: dict[str, Tensor], prefix: str) -> convolve.Layers:
 
 
 @entry
-def _project(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _project(x: Array, weight: Array) -> Array:
     """x @ weight. Unlike a library's product, a row's result does not depend on the others."""
     return product(x.T, weight)

@@ -27,6 +27,7 @@ class Packed(NamedTuple):
     ceiling: float
     signature: Array = NOTHING
     rows: Array | None = None  # of the states in the replay
+    images: Array = NOTHING  # of the same states, where x holds only the rest
 
     @property
     def is_sparse(self) -> bool:
