@@ -25,7 +25,7 @@ lint: .venv/.installed-dev
 	"$(CURDIR)/$(BIN)/mypy" --cache-dir "$(CURDIR)/.mypy_cache" enndqn
 
 benchmark: .venv/.installed-benchmark
-	for name in speed breakdown scaling corners startup bandit_speed; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in speed race breakdown scaling corners startup bandit_speed; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # One update compiles the kernel, which each of pytest's workers would otherwise do at once.
 .venv/.kernel: $(wildcard enndqn/learning/fast/*.py) .venv/.installed-dev

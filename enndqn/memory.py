@@ -18,6 +18,7 @@ CHANNELS = 16  # for the observation, and for the action. More are folded onto t
 FIRST_CHANNELS = 48  # for the episode's first observation
 FINEST = E("FINEST", "0.01")  # Changes larger than this are read by their logarithm.
 GAIN = E("GAIN", "0.2")
+OBS = ACT = REW = AGE = 0.2
 FIRST = E("FIRST", "1.0")
 
 
@@ -45,13 +46,15 @@ class Memory(nn.Module):
         codes = np.zeros((spaces.actions, order.shape[1]), np.float32)
         np.add.at(codes, (order, np.arange(order.shape[1])), signs)
         self._first, self._seen = first[0].shape[1], now[0].shape[1]
-        self._stage = self._seen + codes.shape[1] + 1
+        self._stage = self._seen + codes.shape[1] + 2
         rates = np.repeat(np.float32(RATES), self._stage)
         names = ("first_order", "first_signs", "order", "signs", "codes", "rates", "rests")
         self._arrays = dict(zip(names, (*first, *now, codes, rates, 1 - rates), strict=True))
         for name, array in self._arrays.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
         self.state_size = self._first + self._stage + len(rates)
+        g = np.float32([OBS] * self._seen + [ACT] * codes.shape[1] + [REW, AGE])
+        self.gains = np.concatenate([g[self._seen :], *[g] * len(RATES)])
         self.size = self.state_size - self._seen  # of a summary
 
     def _tools(self, like: Any) -> tuple[ModuleType, Any]:
@@ -62,8 +65,10 @@ class Memory(nn.Module):
         library, own = self._tools(x)
         first = (x[..., own["first_order"]] * own["first_signs"]).sum(-2)
         seen = (x[..., own["order"]] * own["signs"]).sum(-2)
-        nothing = seen[..., :1] * 0 + library.zeros_like(own["rates"][self._seen : self._stage])
-        return library.concat([first, *[seen, nothing] * (len(RATES) + 1)], axis=-1)
+        zero = seen[..., :1] * 0
+        nothing = zero + library.zeros_like(own["codes"][0])
+        stage = [seen, nothing, zero]
+        return library.concat([first, *stage, zero + 1, *[*stage, zero] * len(RATES)], axis=-1)
 
     def advance(self, state: Any, action: Any, reward: Any, x: Any) -> Any:
         """The state once the action has earned the reward [..., 1] and led to x."""
@@ -73,7 +78,9 @@ class Memory(nn.Module):
         later = (
             own["rates"] * stages[..., : -self._stage] + own["rests"] * stages[..., self._stage :]
         )
-        return library.concat([first, seen, own["codes"][action], reward, later], axis=-1)
+        return library.concat(
+            [first, seen, own["codes"][action], reward, reward * 0, later], axis=-1
+        )
 
     def summary(self, state: Any) -> Any:
         """The first observation, the last action and reward, and each stage less the next.
@@ -85,7 +92,7 @@ class Memory(nn.Module):
         changes = stages[..., : -self._stage] - stages[..., self._stage :]
         recent = library.concat([stages[..., self._seen : self._stage], changes], axis=-1)
         return library.concat(
-            [FIRST * _tamed(library, first), GAIN * _tamed(library, recent / FINEST)], axis=-1
+            [FIRST * _tamed(library, first), self.gains * _tamed(library, recent / FINEST)], axis=-1
         )
 
 

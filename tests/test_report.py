@@ -41,6 +41,7 @@ def write_bandit(agent, seed, per_step, steps=50_000, **summary):
         total_regret=per_step * steps,
         **summary,
     )
+    (folder / "config.yaml").write_text("env: {kwargs: {temperature: 0.1}}")
     step = np.arange(1, steps + 1)
     columns = {"step": step, "return": 1.0, "total_regret": per_step * step}
     pd.DataFrame(columns).to_csv(folder / "episodes.csv")
@@ -73,11 +74,14 @@ def test_all_eight_figures_with_their_means_errors_and_published_values():
         2,
     ]
     assert set(table("figure3_regret").epinet) == {0.01}
-    assert list(table("figure4_bandit_correlation").correlation) == pytest.approx([0, 1])
-    assert table("figure4_bandit_correlation").of_agents_means["kl_joint"] == 1
+    joint = table("figure4_bandit_correlation").loc["kl_joint"]
+    assert (joint.correlation, joint.published) == (1, "0.73 (0.65, 0.81)")
+    published = np.corrcoef([1.51, 1.36, 0.68], [2205, 388, 180])[0, 1]
+    assert joint.of_published_means == pytest.approx(published, abs=1e-3)
     assert list(table("figure5_bsuite").loss) == [0.3, 0.2, 0.1]  # regret 1.6 an episode scores 0
     assert table("figure6_bsuite_correlation").correlation["kl_joint"] == 1
     assert table("figure7_radar", 0, 1).score["basic", "epinet"] == 0.9
+    assert table("figure7_radar", 0, 1).published_boot_dqn["basic", "epinet"] == 0.99
     assert len(list(Path("runs/report").glob("figure?_*.png"))) == 8
     assert len(list(Path("runs/report").glob("*.png"))) == page().count("data:image/png")
     assert "http" not in page()
@@ -151,12 +155,25 @@ def test_a_users_names_stay_text_and_a_damaged_run_is_listed():
     assert "1 could not be read" in page()
 
 
-def test_the_bootstrap_brackets_a_known_correlation():
-    x, noise = np.random.default_rng(0).standard_normal((2, 400))
-    r, low, high = correlation(x, 0.6 * x + 0.8 * noise)
-    assert low < r < high
-    assert r == pytest.approx(0.6, abs=0.07)
-    assert high - low == pytest.approx(2 * 1.645 * (1 - 0.6**2) / 400**0.5, rel=0.2)
+def test_the_correlation_is_of_means_and_its_bootstrap_is_over_problems():
+    x = pd.DataFrame([[1, 1], [2, 2], [3, 3]])
+    y = pd.DataFrame([[0, 3], [3, 2], [6, 1]])  # The first problem alone gives 1, the second −1.
+    assert correlation(x, y) == pytest.approx((1, -1, 1))
+
+
+def test_runs_of_unequal_length_are_correlated_at_the_step_and_on_the_problems_that_all_have():
+    for agent, joint, steps in (("mlp", 3, 50_000), ("ensemble", 2, 300), ("epinet", 1, 50_000)):
+        problem = {"input_dim": 2, "data_ratio": 1, "temperature": 0.1}
+        write_run(agent, "testbed", **problem, kl_marginal=0.1, kl_joint=joint)
+        write_bandit(agent, 0, per_step=0.1 * joint, steps=steps)
+    write_bandit("mlp", 1, per_step=1)
+    cli("report runs")
+    assert table("figure4_bandit_means").outcome.to_dict() == {
+        "mlp": 90,
+        "ensemble": 60,
+        "epinet": 30,
+    }
+    assert list(table("figure1_bandit").index) == ["mlp", "epinet"]
 
 
 @pytest.mark.parametrize("content", ["", "episode,total_regret\n"])

@@ -1,12 +1,17 @@
 """Figures 1 and 3: regret on the neural bandit."""
 
+import json
+
 import numpy as np
 import pandas as pd
 
-from enndqn.experiments.report.data import PUBLISHED, in_order, over_seeds
+from enndqn.envs.bsuite_rules import is_logged
+from enndqn.experiments.report.data import PUBLISHED, in_order, over_seeds, shared_by_all
 from enndqn.experiments.report.section import Section, add_legend, against_compute, canvas, colours
+from enndqn.storage.runs import RunFolder
 
-PAPER_STEPS = 50_000
+# The paper does not state its temperature. This is the default of its authors' code.
+PAPER_STEPS, PAPER_VARIANT = 50_000, json.dumps({"kwargs": {"temperature": 0.1}})
 
 
 def comparable(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
@@ -14,17 +19,32 @@ def comparable(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     settings = dict(list(runs[runs.finished].groupby(["episodes", "variant"])))
     if not settings:
         return runs[:0], ""
-    paper = (PAPER_STEPS, "")
+    paper = (PAPER_STEPS, PAPER_VARIANT)
     steps, variant = key = (
         paper if paper in settings else max(settings, key=lambda k: len(settings[k]))
     )
     chosen = settings[key].assign(as_in_paper=key == paper)
     coverage = f"{steps:,.0f} steps a run{variant and ', with ' + variant}."
     if key != paper:
-        coverage += f" Partial: the paper's setting is {PAPER_STEPS:,} steps of the default bandit."
+        coverage += f" Partial: the paper's setting is {PAPER_STEPS:,} steps with {PAPER_VARIANT}."
     if left_out := len(runs) - len(chosen):
         coverage += f" {left_out} run(s) that are unfinished or of another setting are left out."
     return chosen, coverage
+
+
+def shared(runs: pd.DataFrame, variant: str) -> tuple[pd.DataFrame, int]:
+    """Regret [agents, seeds] on the problems that all agents ran, at the last step that all did."""
+    runs = runs[runs.finished & (runs.variant == variant)].sort_values("episodes")
+    runs = shared_by_all(runs.drop_duplicates(["agent", "seed"], keep="last"), ["seed"])
+    if runs.empty:
+        return pd.DataFrame(), 0
+    step = int(runs.episodes.min())
+    runs = runs.assign(regret=[_totals(each)[step] for each in runs.folder])
+    return runs.pivot(index="agent", columns="seed", values="regret"), step
+
+
+def _totals(folder: RunFolder) -> pd.Series:
+    return pd.read_csv(folder.episodes, index_col="step").total_regret
 
 
 def regret_section(runs: pd.DataFrame, coverage: str) -> Section:
@@ -46,16 +66,13 @@ def regret_section(runs: pd.DataFrame, coverage: str) -> Section:
 
 
 def through_time_section(runs: pd.DataFrame, coverage: str) -> Section:
-    steps = np.unique(np.geomspace(1, runs.episodes.min(), 60).round().astype(int))
+    last = int(runs.episodes.min())
+    steps = np.array([*filter(is_logged, range(1, last)), last])
     figure, (axes,) = canvas(xscale="log", yscale="log", xlabel="step", ylabel="average regret")
     table, agents = pd.DataFrame(index=pd.Index(steps, name="step")), in_order(runs.agent)
     for agent in agents:
-        totals = [
-            pd.read_csv(each.episodes).total_regret for each in runs[runs.agent == agent].folder
-        ]
-        average = pd.DataFrame(
-            [total.to_numpy()[steps - 1] / steps for total in totals], columns=steps
-        )
+        totals = [_totals(each)[steps] for each in runs[runs.agent == agent].folder]
+        average = pd.DataFrame(totals) / steps
         mean, error, colour = average.mean(), average.sem(), colours(agents)[agent]
         axes.plot(steps, mean, color=colour)
         axes.fill_between(steps, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)

@@ -86,17 +86,14 @@ def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
         kl = predictions.kl_by_seed(testbed)
         yield predictions.testbed_section(kl)
 
-    bandits, coverage = bandit.comparable(bandits) if len(bandits) else (bandits, "")
-    if len(bandits):
-        yield bandit.regret_section(bandits, coverage)
-        yield bandit.through_time_section(bandits, coverage)
-        yield predictions.correlation_section(
-            "figure4_bandit_correlation",
-            "Figure 4: prediction quality and bandit regret",
-            kl,
-            bandits.sort_values("seed").rename(columns={"total_regret": "outcome"}),
-            "total regret",
-            published=["-0.01 (-0.23, 0.21)", "0.73 (0.65, 0.81)"],
+    alike, coverage = bandit.comparable(bandits) if len(bandits) else (bandits, "")
+    if len(alike):
+        yield bandit.regret_section(alike, coverage)
+        yield bandit.through_time_section(alike, coverage)
+        regret, step = bandit.shared(bandits, alike.variant.iloc[0])
+        yield from predictions.correlation_sections(
+            *("figure4_bandit", "Figure 4: prediction quality and bandit regret", kl, regret),
+            *("bandit_regret", f"regret at step {step:,}, over {regret.shape[1]} problem(s)"),
         )
 
     if len(on_bsuite):
@@ -110,11 +107,8 @@ def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
             yield suite.deep_sea_section(deep_seas)
         if len(common := suite.common_scores(on_bsuite)):
             yield suite.loss_section(common)
-            yield predictions.correlation_section(
-                "figure6_bsuite_correlation",
-                "Figure 6: prediction quality and bsuite loss",
-                kl,
-                suite.loss_by_seed(common).rename(columns={"loss": "outcome"}),
-                "bsuite loss, as in Figure 5",
-                published=["no strong relation", "highly correlated"],
+            loss = 1 - common.pivot_table("score", "agent", "experiment")
+            yield from predictions.correlation_sections(
+                *("figure6_bsuite", "Figure 6: prediction quality and bsuite loss", kl, loss),
+                *("bsuite_loss", f"bsuite loss, over {loss.shape[1]} experiment(s)"),
             )

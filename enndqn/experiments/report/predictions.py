@@ -1,6 +1,7 @@
 """Figures 2, 4 and 6: the Testbed, and how its scores relate to decisions."""
 
-import numpy as np
+from collections.abc import Iterator
+
 import pandas as pd
 
 from enndqn.experiments.report.data import PUBLISHED, in_order, over_seeds, shared_by_all
@@ -8,6 +9,10 @@ from enndqn.experiments.report.section import Section, add_legend, canvas, colou
 
 PROBLEM = ["input_dim", "data_ratio", "temperature"]
 KINDS = {"kl_marginal": "Marginal KL (τ = 1)", "kl_joint": "Joint KL (τ = 10)"}
+PUBLISHED_CORRELATIONS = {  # with their 5th and 95th percentiles
+    "bandit_regret": {"kl_marginal": "-0.01 (-0.23, 0.21)", "kl_joint": "0.73 (0.65, 0.81)"},
+    "bsuite_loss": {"kl_marginal": "0.08 (-0.09, 0.29)", "kl_joint": "0.86 (0.80, 0.91)"},
+}
 
 
 def kl_by_seed(runs: pd.DataFrame) -> pd.DataFrame:
@@ -38,39 +43,41 @@ def testbed_section(per_seed: pd.DataFrame) -> Section:
     )
 
 
-def correlation_section(
-    name: str,
-    title: str,
-    kl: pd.DataFrame,
-    outcomes: pd.DataFrame,
-    label: str,
-    published: list[str],
-) -> Section | None:
-    """`outcomes` has `agent` and `outcome`. An agent's runs take its Testbed seeds in turn."""
-    agents = in_order(set(kl.agent) & set(outcomes.agent))
+def correlation_sections(
+    name: str, title: str, kl: pd.DataFrame, outcomes: pd.DataFrame, published: str, label: str
+) -> Iterator[Section]:
+    """How agents' mean KLs go with their mean outcomes, and a table of those means.
+
+    Single runs of an agent differ far more than agents do, which would hide the relation.
+
+    Args:
+        outcomes: [agents, problems].
+        published: The outcome's column among the paper's figures.
+    """
+    agents = in_order(set(kl.agent) & set(outcomes.index))
     if len(agents) < 3:
-        return None
-    paired = []
-    for agent in agents:
-        own, ys = kl[kl.agent == agent], outcomes[outcomes.agent == agent].outcome.to_numpy()
-        paired.append(own.iloc[np.arange(len(ys)) % len(own)].assign(outcome=ys))
-    points, rows = pd.concat(paired), {}
+        return
+    outcomes, theirs, rows = outcomes.loc[agents], PUBLISHED.reindex(agents), {}
+    means = pd.DataFrame({"outcome": outcomes.mean(axis=1), "outcome_error": outcomes.sem(axis=1)})
     figure, panels = canvas(2, width=10, ylabel=label)
+    colour = [colours(agents)[agent] for agent in agents]
     for axes, (kind, kind_label) in zip(panels, KINDS.items(), strict=True):
-        r, low, high = rows[kind] = correlation(points[kind].to_numpy(), points.outcome.to_numpy())
-        axes.scatter(
-            points[kind], points.outcome, c=list(points.agent.map(colours(agents))), alpha=0.8
-        )
+        scores = kl.pivot(index="agent", columns="seed", values=kind).loc[agents]
+        means[kind], (r, low, high) = scores.mean(axis=1), correlation(scores, outcomes)
+        rows[kind] = {"correlation": r, "5th_percentile": low, "95th_percentile": high} | {
+            "published": PUBLISHED_CORRELATIONS[published][kind],
+            "of_published_means": theirs[kind].corr(theirs[published]),
+        }
+        axes.errorbar(means[kind], means.outcome, means.outcome_error, fmt="none", color="0.6")
+        axes.scatter(means[kind], means.outcome, c=colour, zorder=3)
+        axes.scatter(theirs[kind], theirs[published], marker="D", c="none", edgecolors=colour)
         axes.set(xlabel=kind_label, title=f"correlation {r:.2f} ({low:.2f}, {high:.2f})")
         axes.locator_params(axis="x", nbins=5)
-    add_legend(figure, agents)
-    table = pd.DataFrame(rows, index=["correlation", "5th_percentile", "95th_percentile"]).T
-    # Runs of one agent can differ far more than agents do, which hides a relation between means.
-    means = points.groupby("agent")[[*KINDS, "outcome"]].mean()
-    table = table.rename_axis("prediction").assign(
-        published=published, of_agents_means=means[list(KINDS)].corrwith(means.outcome)
-    )
+    add_legend(figure, agents, published=True)
+    table = pd.DataFrame(rows.values(), pd.Index(rows, name="prediction"))
     coverage = (
-        f"{len(points)} point(s) from {len(agents)} agents; percentiles of a bootstrap over points."
+        f"{len(agents)} agents' mean {label}. The percentiles are of a bootstrap over those and the "
+        "Testbed's seeds. The published figures are of the paper's whole protocol."
     )
-    return Section(name, title, coverage, table, figure)
+    yield Section(f"{name}_correlation", title, coverage, table, figure)
+    yield Section(f"{name}_means", "The means behind it", f"`outcome` is the {label}.", means)

@@ -28,9 +28,14 @@ class Section:
 
 def colours(agents: Iterable[str]) -> dict[str, str]:
     """The paper's networks keep their colours in every figure."""
-    others = sorted(set(agents) - set(NETWORKS), key=lambda name: (name != "recommended", name))
+    others = sorted(set(agents) - set(NETWORKS), key=_place)
     paper = dict(zip(NETWORKS, PALETTE, strict=True))
     return paper | {name: EXTRA[i % len(EXTRA)] for i, name in enumerate(others)}
+
+
+def _place(name: str) -> tuple[bool, bool, str]:
+    """The published `boot_dqn` is last, so that showing it changes no other agent's colour."""
+    return name == "boot_dqn", name != "recommended", name
 
 
 def canvas(
@@ -67,9 +72,12 @@ def against_compute(table: pd.DataFrame, column: str, label: str) -> Figure:
     return figure
 
 
-def correlation(x: np.ndarray, y: np.ndarray, resamples: int = 2000) -> tuple[float, float, float]:
-    """Pearson's r, and the 5th and 95th percentiles of its bootstrap."""
-    rows = np.random.default_rng(0).integers(len(x), size=(resamples, len(x)))
-    resampled = pd.DataFrame(x[rows]).corrwith(pd.DataFrame(y[rows]), axis=1)
-    low, high = resampled.quantile([0.05, 0.95])  # skips resamples with no spread
-    return pd.Series(x).corr(pd.Series(y)), low, high
+def correlation(x: pd.DataFrame, y: pd.DataFrame, draws: int = 2000) -> tuple[float, float, float]:
+    """Pearson's r of the rows' means, and its 5th and 95th percentiles as columns are resampled."""
+    rng = np.random.default_rng(0)
+    xs, ys = (
+        pd.DataFrame(np.nanmean(rng.choice(each.T.to_numpy(), (draws, each.shape[1])), axis=1))
+        for each in (x, y)
+    )
+    low, high = xs.corrwith(ys, axis=1).quantile([0.05, 0.95])  # skips draws with no spread
+    return x.mean(axis=1).corr(y.mean(axis=1)), low, high

@@ -15,6 +15,8 @@ from enndqn.experiments.report.data import (
 )
 from enndqn.experiments.report.section import Section, add_legend, against_compute, canvas, colours
 
+REFERENCES = ["epinet", "boot_dqn"]  # published agents that every radar shows
+
 
 def common_scores(runs: pd.DataFrame) -> pd.DataFrame:
     """Scores on the ids that every agent has, for the seeds that cover all their experiments."""
@@ -85,7 +87,14 @@ def radar_section(table: pd.DataFrame) -> Section:
             axes.plot(angles, values, "o-", markersize=4, color=colours(agents)[agent])
         axes.set(title=title, ylim=(0, 1.05), xticks=angles[:-1], xticklabels=tags, yticks=[0.5, 1])
         axes.tick_params(axis="x", pad=22)
-    add_legend(figure, agents)
+    ran = tagged.explode("capability").drop_duplicates(["capability", "experiment"])
+    theirs = PUBLISHED_BSUITE.loc[ran.experiment, REFERENCES].groupby(ran.capability.values).mean()
+    shown = [*agents, *(name for name in REFERENCES if name not in agents)]
+    for name in shown[len(agents) :]:
+        values = theirs[name].reindex([*tags, tags[0]])
+        panels[1].plot(angles, values, "o-", markersize=4, color=colours(shown)[name])
+    means = means.join(theirs.add_prefix("published_"), on="capability")
+    add_legend(figure, shown)
     coverage = "Means over the experiments that each agent ran; Figure 8 has their coverage."
     return Section("figure7_radar", "Figure 7: capabilities", coverage, means, figure)
 

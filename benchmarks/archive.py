@@ -1,0 +1,72 @@
+"""Keeps a sweep's finished runs in docs/results/runs.jsonl, so that no machine repeats them.
+
+`save` adds a folder's runs. `restore` writes them to a folder, where `sweep` skips them and `report`
+reads them. A run keeps its summary, and the rows of its tables at the episodes that bsuite logs.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from enndqn.envs.bsuite_rules import is_logged
+from enndqn.storage.runs import RunFolder
+
+FILE = Path(__file__).parent.parent / "docs/results/runs.jsonl"
+
+
+def read(file: Path) -> dict[str, Any]:
+    """By their folders, which are relative to a sweep's --out."""
+    return dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
+
+
+def save(out: Path, file: Path) -> None:
+    runs = read(file)
+    for path in out.glob("*/*/seed*"):
+        folder = RunFolder(path)
+        if (summary := folder.read_summary()).get("finished"):
+            env = yaml.safe_load(folder.config.read_text()).get("env", {})
+            tables = (each for each in (folder.episodes, folder.bsuite) if each.exists())
+            runs[path.relative_to(out).as_posix()] = {
+                "summary": summary,
+                "job": folder.read_job(),
+                "env": {key: env[key] for key in ("kwargs", "wrappers", "num_envs") if key in env},
+                "tables": {table.name: thinned(table) for table in tables},
+            }
+    file.write_text(
+        "".join(json.dumps(run, separators=",:") + "\n" for run in sorted(runs.items()))
+    )
+    print(f"{len(runs)} runs in {file}")
+
+
+def thinned(table: Path) -> list[str]:
+    header, *rows = table.read_text().splitlines()
+    at = header.split(",").index("episode")
+    kept = [row for row in rows[:-1] if is_logged(int(row.split(",")[at]))]
+    return [header, *kept, *rows[-1:]]
+
+
+def restore(out: Path, file: Path) -> None:
+    for name, run in read(file).items():
+        if not (folder := RunFolder(out / name)).holds_run:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            folder.write_job(run["job"])
+            folder.config.write_text(yaml.safe_dump({"env": run["env"]}))
+            for table, lines in run["tables"].items():
+                (folder.path / table).write_text("".join(f"{line}\n" for line in lines))
+            folder.write_summary(run["summary"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["save", "restore"])
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--file", type=Path, default=FILE)
+    options = parser.parse_args()
+    {"save": save, "restore": restore}[options.action](options.out, options.file)
+
+
+if __name__ == "__main__":
+    main()
