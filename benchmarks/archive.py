@@ -1,7 +1,7 @@
 """Keeps a sweep's finished runs in docs/results/runs.jsonl, so that no machine repeats them.
 
-`save` adds a folder's runs. `restore` writes them to a folder, where `sweep` skips them and `report`
-reads them. A run keeps its summary, and the rows of its tables at the episodes that bsuite logs.
+`save` adds a folder's runs. `restore` writes them to a folder, where `sweep` skips them and
+`report` reads them. A run keeps its summary, and its tables' rows at the episodes that bsuite logs.
 """
 
 import argparse

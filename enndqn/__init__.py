@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from enndqn.bandit.bandit import Bandit
     from enndqn.callbacks.collector import Collector
     from enndqn.errors import UserError
-    from enndqn.policy import Policy, load
+    from enndqn.loading import load
+    from enndqn.policy import Policy
     from enndqn.training.module import ENNDQN
 
 __all__ = ["ENNDQN", "Agent", "Bandit", "Collector", "Policy", "UserError", "evaluate", "load"]
@@ -27,7 +28,7 @@ _HOMES = {
     "Policy": "policy",
     "UserError": "errors",
     "evaluate": "agent.rollouts",
-    "load": "policy",
+    "load": "loading",
 }
 _MODULES = ("envs", "exploration", "losses", "metrics", "networks")
 

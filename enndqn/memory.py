@@ -1,6 +1,5 @@
 """Fixed summaries of an episode's past, which the network reads before the observation."""
 
-import os
 from types import ModuleType
 from typing import Any
 
@@ -9,17 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from enndqn.envs.spaces import Observation, Spaces
+from enndqn.errors import UserError
 
-E = lambda k, d: eval(os.environ.get(k, d))
-# A timeline of the signal: the observation, the last action and the last reward. Each stage moves
-# this share of the way to the one before it, so the first three are exact and the rest blur.
-RATES = E("RATES", "(1.0, 1.0, 1.0, 1 / 4, 1 / 32)")
+# A timeline of the signal: the observation, the last action, the last reward, and 1 at an episode's
+# start. Each stage moves this share of the way to the one before it, so the last two blur.
+RATES = (1.0, 1.0, 1.0, 1 / 4, 1 / 32)
 CHANNELS = 16  # for the observation, and for the action. More are folded onto these.
 FIRST_CHANNELS = 48  # for the episode's first observation
-FINEST = E("FINEST", "0.01")  # Changes larger than this are read by their logarithm.
-GAIN = E("GAIN", "0.2")
-OBS = ACT = REW = AGE = 0.2
-FIRST = E("FIRST", "1.0")
+FINEST = 0.01  # Changes larger than this are read by their logarithm.
+GAIN, START_GAIN = 0.2, 0.6  # A change of 1 comes to about 1. The start has no noise to fit.
 
 
 def _folding(size: int, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,8 +32,8 @@ def _folding(size: int, most: int) -> tuple[np.ndarray, np.ndarray]:
 class Memory(nn.Module):
     """Nothing here is trained or fitted, so a summary never goes out of date in the replay.
 
-    A state is a vector: the first observation, and then each stage of the timeline. The methods
-    take NumPy's arrays, or a batch of tensors in a form that an export can trace.
+    A state is a vector: the first observation, and then each stage, from the oldest. `begin`,
+    `advance` and `summary` take NumPy's arrays, or a batch of tensors that an export can trace.
     """
 
     def __init__(self, spaces: Spaces) -> None:
@@ -47,15 +44,19 @@ class Memory(nn.Module):
         np.add.at(codes, (order, np.arange(order.shape[1])), signs)
         self._first, self._seen = first[0].shape[1], now[0].shape[1]
         self._stage = self._seen + codes.shape[1] + 2
-        rates = np.repeat(np.float32(RATES), self._stage)
-        names = ("first_order", "first_signs", "order", "signs", "codes", "rates", "rests")
-        self._arrays = dict(zip(names, (*first, *now, codes, rates, 1 - rates), strict=True))
+        rates = np.repeat(np.array(RATES[::-1], np.float32), self._stage)
+        gains = np.array([GAIN] * (self._stage - 1) + [START_GAIN], np.float32)
+        gains = np.concatenate([*[gains] * len(RATES), gains[self._seen :]])
+        self._arrays = {"codes": codes, "rates": rates, "rests": 1 - rates, "gains": gains}
+        self._arrays |= zip(
+            ("first_order", "first_signs", "order", "signs"), first + now, strict=True
+        )
         for name, array in self._arrays.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
         self.state_size = self._first + self._stage + len(rates)
-        g = np.float32([OBS] * self._seen + [ACT] * codes.shape[1] + [REW, AGE])
-        self.gains = np.concatenate([g[self._seen :], *[g] * len(RATES)])
-        self.size = self.state_size - self._seen  # of a summary
+        self.size = self._first + len(gains)  # of a summary
+        # Its first entries, which depend on more than the last few steps.
+        self.lasting = self._first + self._stage * sum(rate < 1 for rate in RATES)
 
     def _tools(self, like: Any) -> tuple[ModuleType, Any]:
         return (torch, self._buffers) if isinstance(like, Tensor) else (np, self._arrays)
@@ -68,87 +69,57 @@ class Memory(nn.Module):
         zero = seen[..., :1] * 0
         nothing = zero + library.zeros_like(own["codes"][0])
         stage = [seen, nothing, zero]
-        return library.concat([first, *stage, zero + 1, *[*stage, zero] * len(RATES)], axis=-1)
+        return library.concat([first, *[*stage, zero] * len(RATES), *stage, zero + 1], axis=-1)
 
     def advance(self, state: Any, action: Any, reward: Any, x: Any) -> Any:
         """The state once the action has earned the reward [..., 1] and led to x."""
         library, own = self._tools(x)
         first, stages = state[..., : self._first], state[..., self._first :]
         seen = (x[..., own["order"]] * own["signs"]).sum(-2)
-        later = (
-            own["rates"] * stages[..., : -self._stage] + own["rests"] * stages[..., self._stage :]
+        older = (
+            own["rates"] * stages[..., self._stage :] + own["rests"] * stages[..., : -self._stage]
         )
-        return library.concat(
-            [first, seen, own["codes"][action], reward, reward * 0, later], axis=-1
-        )
+        now = [seen, own["codes"][action], reward, reward * 0]
+        return library.concat([first, older, *now], axis=-1)
 
     def summary(self, state: Any) -> Any:
-        """The first observation, the last action and reward, and each stage less the next.
+        """The first observation; each stage less the one behind it; and the last step.
 
         Stages of a smooth signal are nearly equal. Their differences show its speed.
         """
-        library, _ = self._tools(state)
+        library, own = self._tools(state)
         first, stages = state[..., : self._first], state[..., self._first :]
-        changes = stages[..., : -self._stage] - stages[..., self._stage :]
-        recent = library.concat([stages[..., self._seen : self._stage], changes], axis=-1)
-        return library.concat(
-            [FIRST * _tamed(library, first), self.gains * _tamed(library, recent / FINEST)], axis=-1
-        )
+        older, newer = stages[..., : -self._stage], stages[..., self._stage :]
+        changes = library.concat([newer - older, stages[..., self._seen - self._stage :]], axis=-1)
+        recent = own["gains"] * _tamed(library, changes / FINEST)
+        return library.concat([_tamed(library, first), recent], axis=-1)
+
+    def at_first(self, observation: Observation) -> np.ndarray:
+        return self.begin(_flat(observation))
+
+    def after(self, state: Any, action: int, reward: float, reached: Observation) -> np.ndarray:
+        return self.advance(state, action, np.array([reward], np.float32), _flat(reached))
+
+    def after_batch(self, x: Tensor, state: Tensor, reward: Tensor) -> Tensor:
+        """From states as a user holds them: the last action's number plus 1, and then ours."""
+        rows, width = x.shape[0], 1 + self.state_size
+        if state.shape != (rows, width) or reward.shape != (rows,):
+            raise UserError(
+                f"For {rows} observations, state must be ({rows}, {width}) and reward ({rows},), "
+                f"not {tuple(state.shape)} and {tuple(reward.shape)}."
+            )
+        if not torch.compiler.is_compiling() and not reward.isfinite().all():
+            raise UserError("A reward is NaN or infinite.")
+        action = (state[:, 0].long() - 1).clamp(min=0)
+        moved = self.advance(state[:, 1:], action, reward[:, None], x)
+        return torch.where(state[:, :1] > 0, moved, self.begin(x))
 
 
 def _tamed(library: ModuleType, x: Any) -> Any:
     return library.sign(x) * library.log1p(abs(x).clip(max=1e6))
 
 
-def flat(observation: Observation) -> np.ndarray:
+def _flat(observation: Observation) -> np.ndarray:
     """As the network's inputs are, before any scaling."""
     vector, pixels, _ = observation
     return np.concatenate([vector, pixels / np.float32(255)]) if len(pixels) else vector
-
-
-class Trace:
-    """The memory of one episode in progress. With no `Memory`, observations pass as they are."""
-
-    def __init__(self, memory: Memory | None) -> None:
-        self._memory = memory
-        self._at: Observation | None = None  # the latest observation
-        self._state = self._vector = np.zeros(0, np.float32)  # there, and with its summary
-
-    def recall(self, observation: Observation) -> Observation:
-        """With its summary. Any observation but the latest is read as an episode's first."""
-        return self._look(observation)[1] if self._memory else observation
-
-    def _look(self, observation: Observation) -> tuple[np.ndarray, Observation]:
-        assert self._memory is not None
-        if observation is self._at or observation.is_like(self._at):
-            return self._state, Observation(self._vector, *observation[1:])
-        state = self._memory.begin(flat(observation))
-        return state, Observation(self._with_summary(state, observation), *observation[1:])
-
-    def _with_summary(self, state: np.ndarray, observation: Observation) -> np.ndarray:
-        assert self._memory is not None
-        return np.concatenate([self._memory.summary(state), observation.vector])
-
-    def step(
-        self, observation: Observation, action: int, reward: float, reached: Observation | None
-    ) -> tuple[Observation, Observation | None]:
-        """Move on. Returns both observations with their summaries."""
-        if self._memory is None:
-            return observation, reached
-        state, before = self._look(observation)
-        self._at = reached
-        if reached is None:
-            return before, None
-        self._state = self._memory.advance(state, action, np.float32([reward]), flat(reached))
-        self._vector = self._with_summary(self._state, reached)
-        return before, Observation(self._vector, *reached[1:])
-
-    def forget(self) -> None:
-        self._at = None
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"at": self._at and tuple(self._at), "state": self._state, "vector": self._vector}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._at = state["at"] and Observation(*state["at"])
-        self._state, self._vector = state["state"], state["vector"]

@@ -17,9 +17,9 @@ from enndqn.envs.contract import as_reward
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError, require_between
 from enndqn.learning.scaling import ObservationScale
-from enndqn.losses import LOSSES, Loss
-from enndqn.memory import Memory, flat
-from enndqn.networks import ENN, blueprint
+from enndqn.losses import Loss
+from enndqn.memory import Memory
+from enndqn.networks import ENN
 from enndqn.replay.observations import to_inputs
 from enndqn.replay.tensors import as_tensor, batch_of, flatten
 from enndqn.storage import checkpoints
@@ -52,6 +52,7 @@ class Policy(nn.Module):
     """
 
     indices: Tensor
+    _past: _Past | None
     _actions: Tensor
     _mask_columns: Tensor
 
@@ -95,14 +96,14 @@ class Policy(nn.Module):
         return self.spaces.choices.decode(self._past.action)
 
     def observe(self, action: Any, reward: float) -> None:
-        """Say which action followed the last `act`, and what it earned. Only a memory keeps them."""
+        """Tell a memory which action followed the last `act`, and what it earned."""
         if self._past is None:
             raise UserError("observe follows act, and this episode has had no act yet.")
         self._past = _Past(self._past.state, self.spaces.choices.encode(action), as_reward(reward))
 
     def reset(self) -> None:
         """Begin an episode."""
-        self._past: _Past | None = None
+        self._past = None
 
     def initial_state(self, batch: int = 1) -> Tensor:
         """Zeros [batch, state size]. A row of them begins an episode."""
@@ -184,28 +185,18 @@ class Policy(nn.Module):
             if not legal.any(1).all():
                 raise UserError("The action_mask allows no action.")
         if self.memory is not None:
-            state = self._next_states(self.memory, x, state, reward)
+            if state is None:
+                raise UserError(
+                    "This policy has memory. Begin with state=policy.initial_state(batch)."
+                )
+            if reward is None:
+                reward = torch.full_like(x[:, 0], self._assumed_reward())
+            given = (as_tensor(each, device).float() for each in (state, reward))
+            state = self.memory.after_batch(x, *given)
             x = torch.cat([self.memory.summary(state), x], dim=1)
         elif state is not None or reward is not None:
             raise UserError("state and reward are for a policy that was trained with model.memory.")
         return self._loss.values(self.enn, self.scale(x), self.indices), legal, state
-
-    def _next_states(self, memory: Memory, x: Tensor, state: Any, reward: Any) -> Tensor:
-        """A user's state is the last action's number plus 1, and then the memory's own."""
-        if state is None:
-            raise UserError("This policy has memory. Begin with state=policy.initial_state(batch).")
-        if reward is None:
-            reward = torch.full_like(x[:, 0], self._assumed_reward())
-        state, reward = (as_tensor(each, x.device).float() for each in (state, reward))
-        rows = x.shape[0]
-        if state.shape != (rows, 1 + memory.state_size) or reward.shape != (rows,):
-            raise UserError(
-                f"For {rows} observations, state must be ({rows}, {1 + memory.state_size}) and "
-                f"reward ({rows},), not {tuple(state.shape)} and {tuple(reward.shape)}."
-            )
-        action = (state[:, 0].long() - 1).clamp(min=0)
-        moved = memory.advance(state[:, 1:], action, reward[:, None], x)
-        return torch.where(state[:, :1] > 0, moved, memory.begin(x))
 
     def _assumed_reward(self) -> float:
         if not torch.compiler.is_compiling():
@@ -262,10 +253,10 @@ class Policy(nn.Module):
         device, memory, past, state = self.indices.device, self.memory, self._past, None
         if memory is not None:
             if past is None:
-                state = memory.begin(flat(seen))
+                state = memory.at_first(seen)
             else:
                 reward = self._assumed_reward() if past.reward is None else past.reward
-                state = memory.advance(past.state, past.action, np.float32([reward]), flat(seen))
+                state = memory.after(past.state, past.action, reward, seen)
             vector = np.concatenate([memory.summary(state), vector])
         x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
         values = self._loss.values(self.enn, self.scale(x), z.to(device))
@@ -289,48 +280,3 @@ def _with_action(state: Tensor, action: Tensor) -> Tensor:
 
 def _best(q: Tensor, legal: Tensor | None) -> Tensor:
     return (q if legal is None else q.masked_fill(~legal, -torch.inf)).argmax(-1)
-
-
-def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy:
-    """The policy in a checkpoint, or in a file from `Policy.save`, on the CPU.
-
-    Args:
-        torso: If the agent was given a torso in Python, a module of the same shape. Files hold no
-            code, so only its weights are read.
-    """
-    checkpoint = checkpoints.read(Path(path))
-    description = checkpoint["enndqn"]["description"]
-    if torso is None and description["torso"] == {}:
-        raise UserError(f"{path} has a torso made in Python. Pass one like it: load(path, torso).")
-    weights = checkpoint["state_dict"]
-    settings = blueprint.NetworkSettings(
-        description["enn"],
-        description["torso"] if torso is None else torso,
-        # Whether the torso trained decides whether the prior has its own copy.
-        freeze_torso=not any(key.startswith("enn.prior.") for key in weights),
-    )
-    if torso is not None:
-        torso.requires_grad_(True)
-    spaces, loss = Spaces.from_data(description["spaces"]), LOSSES.make(description["loss"])
-    summary = Memory(spaces).size if description.get("memory") else 0
-    enn = blueprint.build(settings, spaces, loss.shape(spaces), summary)
-    scale = ObservationScale(len(weights["scale.mean"]), "scale.limit" in weights)
-    load_weights(enn, scale, weights)
-    own = checkpoint["enndqn"]["policy"]
-    enn.load_state_dict(own["weights"], strict=False)
-    policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
-    policy.widening, policy.usual_reward = own["widening"], own.get("usual_reward", 0.0)
-    policy.settings = (
-        checkpoint["enndqn"].get("likely_settings", {}) | checkpoint["enndqn"]["settings"]
-    )
-    policy.environment = checkpoints.unpack(checkpoint["environment"]) or None
-    return policy
-
-
-def load_weights(enn: ENN, scale: ObservationScale, saved: dict[str, Tensor]) -> None:
-    """From a checkpoint's `state_dict`, which may hold other modules of a user's as well."""
-    own = {name: each for name, each in saved.items() if name.startswith(("enn.", "scale."))}
-    try:
-        nn.ModuleDict({"enn": enn, "scale": scale}).load_state_dict(own)
-    except RuntimeError as error:
-        raise UserError(f"The checkpoint's weights do not fit this network. {error}") from error

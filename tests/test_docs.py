@@ -25,6 +25,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         ("experiments", "report/index.html"),
         ("extending", "8 of 8 runs are finished"),
         ("own_task", "of jobs handed over"),
+        ("memory", "The last reward was"),
         ("bandit", "of the last offers suited"),
     ],
 )

@@ -7,10 +7,12 @@ from gymnasium.spaces import Box, Discrete
 
 from enndqn import Agent
 from enndqn.learning.tables import SQUARE, TARGET
+from tests.driving import ROOT
 
 SMALL = {"batch_size": 9, "learning_starts": 20, "random_steps": 10, "replay_size": 30}
 IMAGE = Box(0, 255, (2, 40, 37), np.uint8)
 STATES = Discrete(1100)
+TINY = {"hidden": (2, 2), "epinet_hidden": (1,), "index_dim": 1, "shortcut": False}
 
 
 def play(agent, space, steps, start=0, update=Agent.update, masked=False):
@@ -117,6 +119,14 @@ def test_saving_changes_nothing_and_loading_goes_on_exactly(space):
         torch.testing.assert_close(
             agent.policy().state_dict(), unbroken.policy().state_dict(), rtol=0, atol=0
         )
+
+
+def test_a_saved_agent_whose_rows_are_behind_opens_and_continues():
+    saved, new = Agent.load(ROOT / "tests/fixtures/format_2_tables.pt"), make(STATES, **TINY)
+    play(new, STATES, 60)
+    assert saved.learner.tables.clocks == pytest.approx(new.learner.tables.clocks)
+    assert len(set(saved.learner.tables.stamps[TARGET])) > 2
+    assert np.isfinite(play(saved, STATES, 10, start=60)).all()
 
 
 def test_rows_catch_up_when_a_hook_brings_in_the_plain_path_and_when_it_goes():

@@ -188,6 +188,23 @@ class Scripted(gymnasium.Env):
         return self.show(), self.pay(action), True, False, self.info()
 
 
+class Recall(gymnasium.Env):
+    """The first observation shows which action will pay at the sixth step."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return np.float32([0, 2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.time += 1
+        reward = (self.time == 6) * (1.0 if action == self.cue else -1.0)
+        return np.float32([self.time / 6, 0]), reward, self.time == 6, False, {}
+
+
+gymnasium.register("Toy/Recall-v0", Recall)
 gymnasium.register("Toy/Chain-v0", Chain)
 gymnasium.register("Toy/Scripted-v0", Scripted, max_episode_steps=5)
 gymnasium.register("Toy/Dice-v0", Scripted, kwargs={"pay": lambda *_: np.random.random()})

@@ -50,10 +50,10 @@ class Actor:
         actions: int,
         copies: int,
         seed: int,
-        summary: int = 0,
+        lasting: int = 0,
     ) -> None:
         self.settings, self._actions = settings, np.arange(actions)
-        self._summary = summary  # inputs from a memory, which never quite repeat
+        self._lasting = lasting  # first inputs, from a memory, which even a loop does not repeat
         self.exploration: Exploration = EXPLORATIONS.make(settings.exploration)
         count = max(settings.acting_indices, self.exploration.indices)
         self._sample_index = partial(enn.sample_index, count)
@@ -96,7 +96,7 @@ class Actor:
     def _revisits(self, visited: set[int], observation: Observation) -> bool:
         """A greedy agent that is back where it was would only go round again."""
         key = zlib.crc32(
-            observation.pixels.data, zlib.crc32(observation.vector[self._summary :].data)
+            observation.pixels.data, zlib.crc32(observation.vector[self._lasting :].data)
         )
         if key in visited:
             return True

@@ -14,12 +14,13 @@ from enndqn.agent.actor import Actor
 from enndqn.agent.health import Health
 from enndqn.agent.logs import Logged
 from enndqn.agent.settings import Settings
+from enndqn.agent.trace import Trace
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged, UserError
 from enndqn.learning.learner import Learner
 from enndqn.learning.scaling import ObservationScale, RewardScale
 from enndqn.losses import LOSSES, Loss
-from enndqn.memory import Memory, Trace
+from enndqn.memory import Memory
 from enndqn.networks import blueprint
 from enndqn.networks.priors import calibrate_priors, priors_of
 from enndqn.networks.sparse import without_first
@@ -67,7 +68,7 @@ class Algorithm:
         self.summary = self.memory.size if self.memory else 0  # inputs, before the observation's
         inputs = self.summary + shape[0]
         self.temperature = (self.loss.tempered and temperature) or 1.0
-        self.description = {
+        self.description: dict[str, Any] = {
             **{part: settings.to_data()[part] for part in ("enn", "torso")},
             "loss": self.loss.meaning(),
             "spaces": spaces.to_data(),
@@ -96,9 +97,8 @@ class Algorithm:
         self.learner = Learner(  # 1
             self.enn, inputs, self.loss, settings, seed("update"), identity, ranks
         )
-        self.actor = Actor(
-            self.enn, settings, spaces.actions, copies, seed("actor"), self.summary
-        )  # 4
+        lasting = self.memory.lasting if self.memory else 0
+        self.actor = Actor(self.enn, settings, spaces.actions, copies, seed("actor"), lasting)  # 4
 
     def _require_room_for_an_update(self, inputs: int) -> None:
         settings = self.settings

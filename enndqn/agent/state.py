@@ -9,7 +9,7 @@ from torch import nn
 from enndqn.agent.algorithm import Algorithm
 from enndqn.errors import Diverged, UserError
 from enndqn.learning.scaling import RewardScale
-from enndqn.policy import load_weights
+from enndqn.loading import load_weights
 from enndqn.storage import checkpoints
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from typing import Any
 
 from enndqn.agent.algorithm import Algorithm
 from enndqn.errors import UserError, require_unchanged
-from enndqn.policy import load_weights
+from enndqn.loading import load_weights
 from enndqn.storage import checkpoints
 
 # What the trained weights would make no sense without.

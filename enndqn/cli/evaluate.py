@@ -13,7 +13,7 @@ from enndqn.agent import rollouts
 from enndqn.envs.recipe import Recipe, canonical_id
 from enndqn.errors import UserError
 from enndqn.experiments import flags
-from enndqn.policy import load
+from enndqn.loading import load
 
 
 def make_parser() -> ArgumentParser:

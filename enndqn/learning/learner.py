@@ -8,10 +8,12 @@ from typing import Any, cast
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
+from enndqn.learning import shrinkage
 from enndqn.learning.fast.compiler import has_compiler
 from enndqn.learning.fast.graph import GraphPath
 from enndqn.learning.optimiser import Optimiser, OptimiserSettings
 from enndqn.learning.plain import PlainPath
+from enndqn.learning.shrinkage import Shrinkage
 from enndqn.learning.tables import AVERAGE, TARGET, Tables
 from enndqn.learning.weights import Weights
 from enndqn.losses import Loss
@@ -82,6 +84,7 @@ class Learner:
         self.updates = 0
         self.average = self.weights.target.clone() if settings.average_over else None
         self.tables = Tables(self.weights, settings.lazy_tables)
+        self.shrinkage = Shrinkage(self.weights) if enn.summary else None
         self.hooks: Hooks | None = None
         self._identity, self._plain = identity, PlainPath(self.weights, loss)
 
@@ -128,6 +131,8 @@ class Learner:
             if lazy:
                 tables.spend_momentum(optimizer)
         self.updates += 1
+        if self.shrinkage and self.updates % shrinkage.PERIOD == 0:
+            self.shrinkage.apply(batch.x, float(optimizer.param_groups[0]["lr"]), self.ranks)
         if self.updates % settings.target_period == 0:
             tables.approach(target, TARGET, settings.target_rate)
         if self.average is not None and self.updates % AVERAGING_PERIOD == 0:

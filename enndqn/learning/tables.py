@@ -69,7 +69,7 @@ class Tables:
 
     def settle(self, target: Tensor, average: Tensor | None, optimizer: Optimizer) -> None:
         """Before an update that touches every row."""
-        square = next(iter(optimizer.state.values()), {}).get("exp_avg_sq")
+        square = next((each.get("exp_avg_sq") for each in optimizer.state.values()), None)
         for which, vector in enumerate((target, average, square)):
             if vector is not None and vector.shape == target.shape:
                 vector.copy_(self.settled(vector, which))

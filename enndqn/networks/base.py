@@ -15,6 +15,9 @@ class ENN(nn.Module, ABC):
     initial weights from that generator. All later randomness enters through z.
     """
 
+    summary = 0  # inputs from a memory, which come first
+    summary_readers: tuple[str, ...] = ()  # the weights [..., inputs, units] that read them
+
     @abstractmethod
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
         """Draw n indices from the reference distribution, on the CPU: [n, ...]."""

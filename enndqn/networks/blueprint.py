@@ -11,7 +11,6 @@ from torch import Generator, nn
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError
 from enndqn.networks.base import ENN
-from enndqn.networks.epinet import Epinet
 from enndqn.networks.torso import Beside, Convolutions, WithTorso
 from enndqn.runtime.seeds import derive
 from enndqn.settings.configs import NETWORK_NAMES
@@ -27,9 +26,9 @@ class NetworkSettings(Group):
     enn: Any = setting("epinet", "The network: a name or a class path, with its arguments.")
     torso: Any = setting(None, "A module that turns observations into the network's features.")
     freeze_torso: bool = setting(False, "Keep the torso's weights as they are.")
-    memory: bool = setting(False, "Give the network summaries of the episode so far.")
     calibrate_prior: bool = setting(True, "Standardise the prior when the random steps end.")
     seed: int = setting(0, "Seeds the networks, replay, indices and environments.", 0, 2**32 - 1)
+    memory: bool = setting(False, "Give the network summaries of the episode so far.")
 
 
 def describe(enn: Any) -> Blueprint:
@@ -92,11 +91,16 @@ def _widened(enn: ENN, wide: ENN, inputs: int, extra: int) -> ENN:
     observation. Otherwise each new history would seem to be worth exploring.
     """
     padded, own = copy.deepcopy(wide), enn.state_dict()
+    readers = tuple(
+        name
+        for name, each in wide.named_parameters()
+        if name in own and each.shape[-2:-1] == (extra + inputs,) != own[name].shape[-2:-1]
+    )
+    for each in (padded, wide):
+        each.summary, each.summary_readers = extra, readers
     for name, tensor in padded.state_dict().items():
         if name in own:
             tensor.zero_()[tuple(slice(-size, None) for size in own[name].shape)] = own[name]
-    if isinstance(padded, Epinet):
-        padded.summary = extra
     generator = Generator().manual_seed(0)
     x, z = torch.randn(2, extra + inputs, generator=generator), enn.sample_index(2, generator)
     same = z.shape == wide.sample_index(2, generator).shape

@@ -1,6 +1,7 @@
 """The epinet: a base network plus a small network that carries the uncertainty (section 2.3)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,8 +71,6 @@ class Epinet(AdditiveENN):
         shortcut: For one-hot inputs, add a trained table that can cancel the prior state by state.
     """
 
-    summary = 0  # inputs that come from a memory, which the shortcut does not read
-
     def __init__(
         self,
         inputs: int,
@@ -93,7 +92,8 @@ class Epinet(AdditiveENN):
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.head = Head(inputs, hidden[-1], epinet_hidden, outputs, generator, index_dim)
         particles = Perceptron(inputs, prior_hidden, outputs, generator, (index_dim,))
-        first = particles[0]  # An input's weights lie side by side, for the kernel to read at once.
+        # An input's weights lie side by side, for the kernel to read at once.
+        first: Any = particles[0]
         first.weight = nn.Parameter(first.weight.transpose(0, 1).contiguous().transpose(0, 1))
         self.prior = Prior(Mixture(particles), prior_scale, temperature_power=1.0)
         self.shortcut = nn.Parameter(torch.zeros(inputs, index_dim * outputs)) if shortcut else None

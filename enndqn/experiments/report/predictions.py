@@ -76,8 +76,8 @@ def correlation_sections(
     add_legend(figure, agents, published=True)
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="prediction"))
     coverage = (
-        f"{len(agents)} agents' mean {label}. The percentiles are of a bootstrap over those and the "
-        "Testbed's seeds. The published figures are of the paper's whole protocol."
+        f"{len(agents)} agents' mean {label}. The percentiles are of a bootstrap over those and "
+        "the Testbed's seeds. The published figures are of the paper's whole protocol."
     )
     yield Section(f"{name}_correlation", title, coverage, table, figure)
     yield Section(f"{name}_means", "The means behind it", f"`outcome` is the {label}.", means)

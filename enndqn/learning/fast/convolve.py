@@ -25,7 +25,7 @@ from enndqn.learning.fast.simd import LANES, load, relu_of_sum, store
 Layers = tuple[tuple[Array, Array], ...]
 # For each layer: where a patch's entries lie in its flat input, and where each patch starts. Then
 # the same two for an input of one channel.
-Offsets = tuple[tuple[Array, Array, Array, Array], ...]
+Offsets = tuple[tuple[Array, ...], ...]
 
 
 @helper

@@ -50,7 +50,7 @@ class FusedPath(PlainPath):
         dim, units = shapes.get("head.from_index", (0, 0))
         _, shortcuts = shapes.get("shortcut", (0, 0))
         base = (*shapes["base.0.weight"], *shapes["base.2.weight"])
-        self._sizes = np.array([*base, units, dim, shortcuts, getattr(enn, "summary", 0)])
+        self._sizes = np.array([*base, units, dim, shortcuts, enn.summary])
         self._actions = base[-1]
         vectors = weights.gradient, weights.online.detach(), weights.target
         self._gradient, self._online, self._target = (each.numpy() for each in vectors)
@@ -85,7 +85,7 @@ class FusedPath(PlainPath):
         return loss + steps.add_l2.call(self._gradient, self._online, float(l2)) if l2 else loss
 
     def _add_gradient(self, batch: Packed, z: Tensor) -> float:
-        return self._td(batch, z, (batch.x, batch.x, batch.x), self._prior, NOTHING)
+        return self._td(batch, z, (batch.states, batch.states, batch.states), self._prior, NOTHING)
 
     def _td(
         self, batch: Packed, z: Tensor, inputs: tuple[Inputs, ...], prior: Any, d_x: np.ndarray
@@ -115,8 +115,10 @@ class FusedPath(PlainPath):
         """`step`, for sparse inputs, on only those rows of the tables that they read."""
         batch, constants = self._packed(batch), self._advance(adam)
         online, spans, stamps, clocks = self._online, tables.spans, tables.stamps, tables.clocks
-        learned = tuple(each[: batch.trail[1].shape[1]] for each in batch.x)
-        steps.catch_up.call(self._target, online, spans, batch.x, stamps[TARGET], clocks[TARGET])
+        learned = tuple(each[: batch.trail[1].shape[1]] for each in batch.states)
+        steps.catch_up.call(
+            self._target, online, spans, batch.states, stamps[TARGET], clocks[TARGET]
+        )
         if average is not None:
             own = stamps[AVERAGE], clocks[AVERAGE]
             steps.catch_up.call(average.numpy(), online, spans, learned, *own)

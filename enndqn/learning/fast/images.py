@@ -67,12 +67,12 @@ class ImagePath(fused.FusedPath):
             self._serials = np.zeros(store.rows, np.int64)
         images, new = store.images(rows), self._serials[rows] != store.serials[rows]
         if new.any():
-            self._known[rows[new]] = self._particles(batch.x[1][new], images[new])
+            self._known[rows[new]] = self._particles(batch.states[1][new], images[new])
             self._serials[rows] = store.serials[rows]
         return batch._replace(images=images)
 
     def _add_gradient(self, batch: Packed, z: Tensor) -> float:
-        size, vectors, images = batch.trail[1].shape[1], batch.x[1], batch.images
+        size, vectors, images = batch.trail[1].shape[1], batch.states[1], batch.images
         if batch.rows is None:
             vectors, images = (each.copy() for each in np.hsplit(vectors, [self._vector]))
         kept = np.empty((size, self._activations), np.float32)

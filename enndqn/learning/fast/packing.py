@@ -4,8 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy import float32
 from numpy import ndarray as Array
+from torch import Tensor
 
 from enndqn.learning.fast.jit import entry
 from enndqn.learning.fast.products import Inputs
@@ -21,17 +23,23 @@ NOTHING = np.zeros((0, 0), np.float32)
 
 
 class Packed(NamedTuple):
-    x: Inputs  # the batch's states, and then those of each later step
+    states: Inputs  # the batch's own, and then those of each later step
     legal: Array  # of the same states
     trail: Trail
     ceiling: float
     signature: Array = NOTHING
     rows: Array | None = None  # of the states in the replay
-    images: Array = NOTHING  # of the same states, where x holds only the rest
+    images: Array = NOTHING  # of the same states, where `states` holds only the rest
 
     @property
     def is_sparse(self) -> bool:
-        return len(self.x[0]) > 0
+        return len(self.states[0]) > 0
+
+    @property
+    def x(self) -> Tensor | Sparse:
+        """As in a `Batch`, but for any images."""
+        columns, values = (torch.from_numpy(each[: self.trail[1].shape[1]]) for each in self.states)
+        return Sparse(columns, values) if self.is_sparse else values
 
 
 def from_batch(batch: Batch, inputs: int, actions: int) -> Packed:

@@ -154,7 +154,7 @@ def transpose_block(typing: Any, out: Any, matrix: Any, row: Any, column: Any) -
             address = cgutils.get_item_pointer(context, builder, kind, array, place)
             return builder.bitcast(address, ir.VectorType(ir.FloatType(), SIDE).as_pointer())
 
-        row, column, half = *arguments[2:], SIDE // 2
+        (row, column), half = arguments[2:], SIDE // 2
         lines = [builder.load(line(1, row, i, column), align=4) for i in range(SIDE)]
         riffle = [i // 2 + i % 2 * SIDE for i in range(2 * SIDE)]
         masks = [ir.VectorType(_INT, SIDE)(each) for each in (riffle[:SIDE], riffle[SIDE:])]

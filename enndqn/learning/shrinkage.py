@@ -1,0 +1,66 @@
+"""Keeps a network with memory from learning noise.
+
+With its summary, nearly every transition is unique. A free network then learns each one's luck by
+heart, and bootstrapping spreads that to the others. Three pulls on the weights resist it. Adam's
+steps are about one learning rate long, so each pull is a multiple of that.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from enndqn.learning.weights import Weights
+from enndqn.networks.layers import Perceptron
+from enndqn.networks.sparse import Inputs
+from enndqn.networks.torso import WithTorso
+from enndqn.runtime.ranks import Ranks
+
+PERIOD = 10  # updates, for which one pull stands
+SUMMARY_DECAY = 3.0
+GAP_DECAY = 2.0
+# For each of the observation's inputs, and at most. Few inputs seldom fit noise by chance.
+COMPETITION, MOST_COMPETITION = 0.0006, 0.03
+
+
+class Shrinkage:
+    def __init__(self, weights: Weights) -> None:
+        enn: Any = weights.enn
+        enn, observed = (
+            (enn.enn, 0) if isinstance(enn, WithTorso) else (enn, weights.inputs - enn.summary)
+        )
+        trained = {name: each for name, each in enn.named_parameters() if each.requires_grad}
+        names = (name for name in enn.summary_readers if name in trained and name != "shortcut")
+        self._readers = [trained[name].detach() for name in names]
+        last: list[Any] = [each[-1] for each in enn.modules() if isinstance(each, Perceptron)]
+        self._outputs = [each.weight.detach() for each in last if each.weight.requires_grad]
+        self._summary, self._inputs = enn.summary, enn.summary + observed
+        self._competition = min(COMPETITION * observed, MOST_COMPETITION)
+
+    def apply(self, x: Inputs, rate: float, ranks: Ranks) -> None:
+        """Inputs that are 0 throughout the batch keep their weights, as in Adam's step."""
+        read = torch.zeros(self._inputs)
+        if isinstance(x, Tensor):
+            read += (x[:, : self._inputs] != 0).any(0).cpu()
+        else:
+            columns = x.columns[x.values != 0].cpu()
+            read[columns[columns < self._inputs]] = 1
+        rate, rows = PERIOD * rate, ranks.maximum(read).nonzero()[:, 0]
+        own, observed = rows[rows < self._summary], rows[rows >= self._summary]
+        for weight in self._readers:
+            weight[..., own, :] *= max(1 - rate * SUMMARY_DECAY, 0)
+            if len(observed):
+                weight[..., observed, :] = _compete(
+                    weight[..., observed, :], rate * self._competition
+                )
+        # Noise moves an untaken action's value both ways, and only a rise gets it tried and mended.
+        for weight in self._outputs:
+            weight.lerp_(weight.mean(-1, keepdim=True), min(rate * GAP_DECAY, 1))
+
+
+def _compete(weight: Tensor, loss: float) -> Tensor:
+    """Each row's size falls by `loss`, and all grow back to their former total."""
+    square = weight.square().mean(-1, keepdim=True) + 1e-20
+    kept = (1 - loss * square.rsqrt()).clamp(min=0)
+    total, left = (each.sum(-2, keepdim=True) for each in (square, square * kept * kept))
+    return weight * (kept * (total / (left + 1e-20)).sqrt())
