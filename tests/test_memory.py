@@ -214,7 +214,7 @@ def test_a_policy_sees_what_the_agent_did():
 def test_a_reward_that_is_not_told_is_the_mean_in_training_and_a_line_says_so(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("enndqn"), "propagate", True)
     enndqn.policy._say_once.cache_clear()
-    agent, x = agent_of(SPACES["numbers"], compile=False), np.ones(3, "f")
+    agent, x = agent_of(SPACES["numbers"], compile=False, average_over=0), np.ones(3, "f")
     for reward in [1, 4] * 15:
         agent.observe(x, 0, reward, x, False, False)
         agent.update()

@@ -1,5 +1,7 @@
 """Work that the kernel's path leaves out, held to the same agent that does it all."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -127,6 +129,16 @@ def test_a_saved_agent_whose_rows_are_behind_opens_and_continues():
     assert saved.learner.tables.clocks == pytest.approx(new.learner.tables.clocks)
     assert len(set(saved.learner.tables.stamps[TARGET])) > 2
     assert np.isfinite(play(saved, STATES, 10, start=60)).all()
+
+
+def test_the_kernel_sees_a_prior_that_is_loaded_after_it_has_run():
+    space = Box(-1, 1, (5,))
+    agent, other = make(space), make(space)
+    other.enn.prior.function.particles[0].weight.neg_()
+    for each in (agent, other):
+        play(each, space, 25)
+    agent.load_state_dict(copy.deepcopy(other.state_dict()))
+    assert play(agent, space, 5, start=25) == play(other, space, 5, start=25)
 
 
 def test_rows_catch_up_when_a_hook_brings_in_the_plain_path_and_when_it_goes():

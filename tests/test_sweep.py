@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from bsuite import sweep as bsuite_sweep
 
 from enndqn.experiments.sweep.job import run_job
 from enndqn.experiments.sweep.plan import Sweep, expand_envs
@@ -30,11 +31,12 @@ def test_names_stand_for_their_ids():
 
 @pytest.mark.parametrize("name", sorted(n for n in configs.shipped() if n.startswith("sweeps/")))
 def test_shipped_sweeps_plan_their_runs(name):
-    counts = {"testbed": 648, "neural_bandit": 90, "neural_bandit_costly": 15, "deep_sea": 21}
+    counts = {"testbed": 648, "neural_bandit": 90, "neural_bandit_costly": 30, "deep_sea": 21}
     counts |= {"bsuite": 6 * 468, "bsuite_slice": 60, "bsuite_six": 30, "scales": 10}
     counts |= {"neural_bandit_l2": 96, "ordinary": 54}
     config = configs.read(name)
     assert config.pop("command") == "sweep"
+    counts |= {"bsuite_settings": 197, "bsuite_third": 73, "memory": 27}
     assert len({job.folder for job in Sweep(**config).jobs(Path("out"))}) == counts[name[7:]]
 
 
@@ -146,3 +148,22 @@ def test_a_ray_cluster_runs_fits_and_testbed_problems_with_a_users_network(capsy
     (scored,) = Path("out/testbed").glob("*/seed0")
     assert summary(scored)["enn"] == "Linear"
     assert summary(scored)["kl_joint"] > 0
+
+
+def test_the_sweep_of_settings_has_each_once_and_the_epinets_has_every_third():
+    def settings(ids):
+        found = {}
+        for id in (each for each in ids if "mnist" not in each):
+            name, own = id.partition("/")[0], bsuite_sweep.SETTINGS[id]
+            key = [value for key, value in own.items() if "seed" not in key]
+            key += [own["mapping_seed"] % 5] if name == "discounting_chain" else []
+            found.setdefault(name, []).append(tuple(key))
+        return found
+
+    every = {name: list(dict.fromkeys(own)) for name, own in settings(bsuite_sweep.SWEEP).items()}
+    ours, third = (
+        settings(expand_envs(configs.read(f"sweeps/bsuite_{name}")["envs"]))
+        for name in ("settings", "third")
+    )
+    assert ours == every
+    assert third == {name: own[1::3] or own for name, own in every.items()}

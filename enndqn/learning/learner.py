@@ -17,7 +17,8 @@ from enndqn.learning.shrinkage import Shrinkage
 from enndqn.learning.tables import AVERAGE, TARGET, Tables
 from enndqn.learning.weights import Weights
 from enndqn.losses import Loss
-from enndqn.networks import ENN
+from enndqn.networks import ENN, MLP, Epinet
+from enndqn.networks.torso import WithTorso
 from enndqn.replay.batch import Batch, Labelled
 from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.settings.groups import setting
@@ -99,7 +100,11 @@ class Learner:
         weights, loss, device = self.weights, self.loss, self.weights.online.device.type
         if not self.settings.compile or not loss.is_shipped or device not in ("cpu", "cuda"):
             return self._plain
-        if device == "cpu" and self.settings.threads == 1 and loss.meaning() == "td":
+        if (
+            device == "cpu"
+            and self.settings.threads == 1
+            and type(self.enn) in (MLP, Epinet, WithTorso)
+        ):
             from enndqn.learning.fast import fused, images  # Numba takes a while to import
 
             if fused.covers(self.enn, weights, loss):

@@ -1,7 +1,6 @@
 """The epinet: a base network plus a small network that carries the uncertainty (section 2.3)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -92,9 +91,6 @@ class Epinet(AdditiveENN):
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.head = Head(inputs, hidden[-1], epinet_hidden, outputs, generator, index_dim)
         particles = Perceptron(inputs, prior_hidden, outputs, generator, (index_dim,))
-        # An input's weights lie side by side, for the kernel to read at once.
-        first: Any = particles[0]
-        first.weight = nn.Parameter(first.weight.transpose(0, 1).contiguous().transpose(0, 1))
         self.prior = Prior(Mixture(particles), prior_scale, temperature_power=1.0)
         self.shortcut = nn.Parameter(torch.zeros(inputs, index_dim * outputs)) if shortcut else None
 

@@ -57,13 +57,21 @@ class FusedPath(PlainPath):
         own = sum(shape.numel() for shape in shapes.values())  # They come after a torso's.
         self._own = tuple(each.numpy()[-own:] for each in vectors)
         self._adam: AdamState | None = None
-        self._prior = np.zeros((base[0], 0), np.float32), *np.zeros((2, 1), np.float32)
-        for prior in priors_of(weights.enn):  # Views, so that the kernel sees any later change.
-            (weight,) = (v for k, v in weights.frozen.items() if k.endswith("particles.0.weight"))
-            particles = weight.transpose(0, 1).view(base[0], -1)
-            self._prior = tuple(
-                each.numpy() for each in (particles, prior.shift[None], prior.gain[None])
-            )
+        self._priors, self._version = priors_of(weights.enn), -1
+        self._particles = [v for k, v in weights.frozen.items() if k.endswith("particles.0.weight")]
+        self._arrays = np.zeros((base[0], 0), np.float32), *np.zeros((2, 1), np.float32)
+
+    @property
+    def _prior(self) -> tuple[np.ndarray, ...]:
+        """With each input's weights side by side: a copy, which follows any change to them."""
+        for weight in self._particles:
+            if weight._version != self._version:
+                (prior,), self._version = self._priors, weight._version
+                rows = weight.transpose(0, 1).flatten(1)
+                self._arrays = tuple(
+                    each.numpy() for each in (rows, prior.shift[None], prior.gain[None])
+                )
+        return self._arrays
 
     @property
     def name(self) -> str:

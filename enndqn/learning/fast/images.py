@@ -56,7 +56,7 @@ class ImagePath(fused.FusedPath):
             convolve.convolve.call(convolved, kept, images, white, layers, self._offsets)
         return np.hstack([vectors, convolved]) if self._vector else convolved
 
-    def _particles(self, vectors: Array, images: Array) -> Array:
+    def _prior_outputs(self, vectors: Array, images: Array) -> Array:
         return _project.call(self._features(self._prior_torso, vectors, images), self._prior[0])
 
     def pack(self, replay: Replay, scale: ObservationScale, unit: float, ceiling: float) -> Packed:
@@ -67,7 +67,7 @@ class ImagePath(fused.FusedPath):
             self._serials = np.zeros(store.rows, np.int64)
         images, new = store.images(rows), self._serials[rows] != store.serials[rows]
         if new.any():
-            self._known[rows[new]] = self._particles(batch.states[1][new], images[new])
+            self._known[rows[new]] = self._prior_outputs(batch.states[1][new], images[new])
             self._serials[rows] = store.serials[rows]
         return batch._replace(images=images)
 
@@ -80,7 +80,7 @@ class ImagePath(fused.FusedPath):
         features = (
             self._features(self._torso, vectors[:read], images[:read], kept),
             self._features(self._old_torso, vectors, images),
-            self._particles(vectors, images) if batch.rows is None else self._known[batch.rows],
+            self._prior_outputs(vectors, images) if batch.rows is None else self._known[batch.rows],
         )
         d_x = np.zeros((size, self._vector + self._convolved), np.float32)
         loss = self._td(batch, z, tuple((DENSE, each) for each in features), self._passing, d_x)
