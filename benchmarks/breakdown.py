@@ -16,7 +16,7 @@ from enndqn.replay.ring import Replay
 
 PARTS = [
     ("the update", Learner, "update"),
-    ("sampling the batch", Replay, "sample"),
+    ("sampling the batch", Algorithm, "sample"),
     ("acting", Algorithm, "choose"),
     ("the environment", Pool, "call"),
     ("writing the replay", Replay, "add"),
@@ -27,9 +27,9 @@ spent: Counter[str] = Counter()  # nanoseconds
 
 
 def timed(name: str, method: Any) -> Any:
-    def wrapper(*arguments: Any) -> Any:
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
         start = time.perf_counter_ns()
-        result = method(*arguments)
+        result = method(*arguments, **keywords)
         spent[name] += time.perf_counter_ns() - start
         return result
 

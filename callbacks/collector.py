@@ -24,7 +24,7 @@ from enndqn.errors import UserError, require_between, require_known, require_unc
 from enndqn.runtime.cpu import CpuMode
 from enndqn.runtime.seeds import derive
 from enndqn.storage import checkpoints
-from enndqn.training.internals import LeanCallback, count_batch, watched_periods
+from enndqn.training.internals import LeanCallback, count_updates, watched_periods
 from enndqn.training.module import ENNDQN
 from enndqn.training.options import check_limits
 
@@ -131,8 +131,8 @@ class Collector(LeanCallback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.curves.start(trainer)
         plain = type(self) is Collector and self._module.is_plain and trainer.world_size == 1
-        self._watched = watched_periods(trainer) if plain else {1}
-        self._module.batches_unseen = 1 not in self._watched
+        self._watched = watched_periods(trainer) | self.curves.periods if plain else {1}
+        self._module.batches_unseen = plain and 1 not in watched_periods(trainer)
         self._count_episodes()
         self._collect(trainer)
 
@@ -140,16 +140,18 @@ class Collector(LeanCallback):
         """Makes the updates that nothing watches, since Lightning's loop is a fifth of a step."""
         module, agent, step = self._module, self._module.agent, trainer.global_step
         end = min(step + -step % period for period in self._watched)
-        end = min(end, trainer.max_steps) if trainer.max_steps >= step else end
-        while True:
-            self._credit += self.steps_per_update
-            self._collect(trainer)
-            self.curves.after_update(module, step)
-            if step == end or trainer.should_stop:
-                return
-            count_batch(trainer)
-            module.training_step(agent.sample(unseen=True), step)
-            step += 1
+        end, unseen = min(end, trainer.max_steps) if trainer.max_steps >= step else end, 0
+        try:
+            while True:
+                self._credit += self.steps_per_update
+                self._collect(trainer)
+                if step + unseen == end or trainer.should_stop:
+                    break
+                module.loss = agent.learn(agent.sample(unseen=True))
+                unseen += 1
+        finally:
+            count_updates(trainer, unseen)
+        self.curves.after_update(module, step + unseen)
 
     def _collect(self, trainer: Trainer) -> None:
         """Take the steps that are owed: the warm-up's, or those that updates have earned."""

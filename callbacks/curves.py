@@ -31,7 +31,7 @@ class Curves:
     def start(self, trainer: Trainer) -> None:
         period = internals.log_period(trainer)
         self._monitors.periods |= dict.fromkeys(NAMES, period)
-        self._periods = ({period} | self._monitors.start(trainer)) - {0}
+        self.periods = ({period} | self._monitors.start(trainer)) - {0}
 
     def _add(self, finished: Finished) -> None:
         self.returns.append(finished.episode.total_reward)
@@ -40,7 +40,7 @@ class Curves:
             self.regrets.append(finished.episode.regret)
 
     def after_update(self, module: ENNDQN, step: int) -> None:
-        for period in self._periods:
+        for period in self.periods:
             if step % period == 0:
                 return self._monitors.check(module.trainer, self.log(module), others=True)
 

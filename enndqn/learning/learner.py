@@ -122,11 +122,11 @@ class Learner:
         z = self.enn.sample_index(settings.num_indices, self.generator).to(path.device)
         optimizer, is_adam = self.optimiser.optimizer, self.optimiser.is_default_adam
         direct = is_adam and self.hooks is None and self.ranks.size == 1
-        lazy = tables and is_adam and batch.is_sparse
+        lazy = tables.rows and is_adam and batch.is_sparse
         if lazy and direct and path.compiled and not l2:
             loss = cast(Any, path).step_on_rows(batch, z, optimizer, tables, self.average)
         else:
-            if tables:
+            if tables.rows:
                 tables.settle(target, self.average, optimizer)
             loss = (
                 path.step(batch, z, l2, optimizer)
@@ -167,7 +167,7 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         """What the network's and the optimiser's own states leave out."""
         state = {"updates": self.updates, "target": self.weights.target}
-        state |= {"tables": self.tables.state_dict()} if self.tables else {}
+        state |= {"tables": self.tables.state_dict()} if self.tables.rows else {}
         return state if self.average is None else state | {"average": self.average}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

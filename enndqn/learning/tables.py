@@ -39,18 +39,16 @@ class Tables:
             start += shape.numel()
         self.rest.append(slice(end, None))
         self.spans = np.array(spans)  # each table's start in the vector, and its width
-        self.clocks, self.stamps = np.zeros(3), np.zeros((3, self.rows if spans else 0))
+        self.rows *= bool(spans)
+        self.clocks, self.stamps = np.zeros(3), np.zeros((3, self.rows))
         self.gradient_is_zero = False  # in the tables, as an update of some rows leaves it
-
-    def __len__(self) -> int:
-        return len(self.spans)
 
     def _of(self, vector: Tensor) -> list[Tensor]:
         return [vector[at : at + self.rows * n].view(self.rows, n) for at, n in self.spans]
 
     def approach(self, vector: Tensor, which: int, rate: float) -> None:
         """Move the target or the average this share of the way to the weights."""
-        if not self:
+        if not self.rows:
             vector.lerp_(self._online, rate)
             return
         for part in self.rest:

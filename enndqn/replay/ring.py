@@ -149,8 +149,8 @@ class Replay:
         return np.concatenate([old, self._draw_from_ring(count - logged)]) if self._used else old
 
     def _draw_from_ring(self, count: int) -> np.ndarray:
-        if self.settings.recency == 1:
-            return self.rng.integers(self._used, size=count)
+        if self.settings.recency == 1:  # `rng.integers` takes five times as long.
+            return (self._used * self.rng.random(count)).astype(np.int64)
         ages = self._used * self.rng.random(count) ** self.settings.recency
         return (self._cursor - 1 - ages.astype(np.int64)) % self.rows
 

@@ -101,12 +101,14 @@ def watched_periods(trainer: Trainer) -> set[int]:
     } - {0}
 
 
-def count_batch(trainer: Trainer) -> None:
-    """One that Lightning's loop did not see."""
+def count_updates(trainer: Trainer, count: int) -> None:
+    """Those that Lightning's loop did not see, each with its batch."""
     loop = trainer.fit_loop.epoch_loop
-    loop._batches_that_stepped += 1
-    for stage in ("ready", "started", "processed", "completed"):
-        getattr(loop.batch_progress, f"increment_{stage}")()
+    loop._batches_that_stepped += count
+    for progress in (loop.batch_progress, loop.manual_optimization.optim_step_progress):
+        for tracker in (progress.total, progress.current):
+            for stage, before in vars(tracker).items():
+                setattr(tracker, stage, before + count)
 
 
 def log_period(trainer: Any) -> int:

@@ -99,18 +99,13 @@ def unpack(flat: Array, sizes: Array) -> Net:
 def fold(net: Net, z: Array) -> Head:
     """z, folded into the epinet's two layers."""
     (dim, units), actions = net.from_index.shape, len(net.b3)
-    biases, weights = blank(len(z), units), blank(len(z), actions * units)
-    last = transposed(net.last)
-    for k in range(len(z)):
-        for j in range(units):
-            biases[k, j] = net.bias[j]
-        for i in range(dim):
-            for j in range(units):
-                biases[k, j] += z[k, i] * net.from_index[i, j]
-            for a in range(actions):
-                for j in range(units):
-                    weights[k, np.uint64(a * units + j)] += z[k, i] * last[a * dim + i, j]
-    return biases, weights
+    biases, last = product(z.T, net.from_index), scratch(dim, actions * units)
+    mix(biases, np.ones((1, len(z)), np.float32), net.bias.reshape(1, units))
+    for j in range(units):
+        for a in range(actions):
+            for i in range(dim):
+                last[i, a * units + j] = net.last[j, a * dim + i]
+    return biases, product(z.T, last)
 
 
 @helper
@@ -149,7 +144,7 @@ def forward(
     net: Net, head: Head, prior: Prior, x: Inputs, prior_x: Inputs, z: Array
 ) -> tuple[Array, Activations]:
     """Q [indices, actions, batch], and the activations that do not depend on the index."""
-    (biases, weights), shift, gain, read = head, prior[1][0], prior[2][0], across(x)
+    shift, gain, read = prior[1][0], prior[2][0], across(x)
     h1 = _activate(project(net.w1, read), net.b1)
     h2 = _activate(product(net.w2, h1), net.b2)
     base, shared = product(net.w3, h2), project(net.from_input, read)
@@ -165,38 +160,59 @@ def forward(
     if net.shortcut.size:
         _add_shortcut(slopes, net.shortcut, x, net.summary)
     q = scratch(len(z), actions * batch).reshape(len(z), actions, batch)
+    for a in range(actions):
+        offset = net.b3[a] - gain * shift
+        for b in range(batch):
+            base[a, b] += offset
+    flat, common = q.reshape(len(z), actions * batch), base.reshape(1, actions * batch)
+    for b in range(0, actions * batch, LANES):
+        start = load(common, 0, b)
+        for k in range(len(z)):
+            store(flat, k, b, start)
+    mix(flat, z.T, slopes.reshape(dim, actions * batch))
+    biases, weights = borrowed(head[0]), borrowed(head[1]).reshape(len(z), actions, len(shared))
     for k in range(len(z)):
-        for a in range(actions):
-            offset = net.b3[a] - gain * shift
-            for b in range(batch):
-                q[k, a, b] = base[a, b] + offset
-        mix(q[k], weights[k].reshape(actions, len(shared)).T, shared, biases[k])
-    mix(q.reshape(len(z), actions * batch), z.T, slopes.reshape(dim, actions * batch))
+        mix(borrowed(q)[k], weights[k].T, borrowed(shared), biases[k])
     return q, (h1, h2, shared)
+
+
+@helper
+def _grouped(action: Array, actions: int) -> tuple[Array, Array]:
+    """The batch's rows in the order of their actions, and where each action's rows start."""
+    order, ends = np.empty(len(action), np.uint64), np.zeros(actions + 2, np.uint64)
+    for a in action:
+        ends[a + 2] += 1
+    for a in range(actions):
+        ends[a + 2] += ends[a + 1]
+    for b, a in enumerate(action):
+        order[ends[a + 1]] = b
+        ends[a + 1] += 1
+    return order, ends
 
 
 @helper
 def _output_backward(
     rows: Array, biases: Array, weights: Array, action: Array, dq: Array
 ) -> tuple[Array, Array, Array]:
-    """Of q[k, b] = weights[k × actions + action[b]] · ReLU(rows[b] + biases[k]), by each array.
-
-    The last two have spare columns, since a load waits long for a store of part of a vector.
-    """
-    width, actions = -(-rows.shape[1] // LANES) * LANES, len(weights) // len(biases)
-    d_rows = scratch(len(rows), rows.shape[1])
-    d_biases, d_weights = blank(len(biases), width), blank(len(weights), width)
+    """Of q[k, b] = weights[k × actions + action[b]] · ReLU(rows[b] + biases[k]), by each array."""
+    width, actions = rows.shape[1], len(weights) // len(biases)
+    # With spare columns, since a load waits long for a store of part of a vector.
+    d_rows, d_biases = blank(len(rows), -(-width // LANES) * LANES), blank(len(biases), width)
+    d_weights, (order, ends) = blank(len(weights), width), _grouped(action, actions)
     for j in range(0, width, LANES):
-        for b in range(len(rows)):
-            row, total = load(rows, b, j), filled(0)
-            for k in range(len(biases)):
-                taken, slope = k * actions + action[b], dq[k, b]
-                hidden = relu_of_sum(row, load(biases, k, j))
-                passed = where_greater(hidden, filled(0), load(weights, taken, j), filled(0))
-                total = add_product(total, slope, passed)
-                store(d_biases, k, j, add_product(load(d_biases, k, j), slope, passed))
-                store(d_weights, taken, j, add_product(load(d_weights, taken, j), slope, hidden))
-            store(d_rows, b, j, total)
+        for a in range(actions):  # An action at a time, so that its sums stay in registers.
+            for k in range(len(biases) if ends[a + 1] > ends[a] else 0):
+                bias, weight = load(biases, k, j), load(weights, k * actions + a, j)
+                d_bias, d_weight = load(d_biases, k, j), filled(0)
+                for i in range(ends[a], ends[a + 1]):
+                    b = order[i]
+                    hidden, slope = relu_of_sum(load(rows, b, j), bias), dq[k, b]
+                    passed = where_greater(hidden, filled(0), weight, filled(0))
+                    d_bias = add_product(d_bias, slope, passed)
+                    d_weight = add_product(d_weight, slope, hidden)
+                    store(d_rows, b, j, add_product(load(d_rows, b, j), slope, passed))
+                store(d_biases, k, j, d_bias)
+                store(d_weights, k * actions + a, j, d_weight)
     return d_rows, d_biases, d_weights
 
 
@@ -215,12 +231,11 @@ def backward(
     )
     add_rows(d.bias, d_biases)
     mix(d.from_index, z, d_biases)
-    width = d_weights.shape[1]
-    d_last = product(z, d_weights.reshape(len(z), actions * width))
+    d_last = product(z, d_weights.reshape(len(z), actions * units))
     for j in range(units):
         for a in range(actions):
             for i in range(dim):
-                d.last[j, a * dim + i] += d_last[i, a * width + j]
+                d.last[j, a * dim + i] += d_last[i, a * units + j]
     project_backward(d.from_input, x, d_shared)
     mix(d.from_features, h2.T, d_shared)  # and no further: sg[φ] of eq. 5
 
@@ -242,7 +257,7 @@ def backward(
         for a in range(actions):
             d.w3[j, a] += d_w3[a, j]
     mix(d.w2, h1.T, d_second)
-    d_first = product(d_second.T, transposed(net.w2))
+    d_first = product(d_second.T, transposed(net.w2))  # which reads no spare column
     pass_relu(d_first, transposed(h1))
     add_rows(d.b1, d_first)
     project_backward(d.w1, x, d_first)

@@ -67,7 +67,7 @@ class FusedPath(PlainPath):
         for weight in self._particles:
             if weight._version != self._version:
                 (prior,), self._version = self._priors, weight._version
-                rows = weight.transpose(0, 1).flatten(1)
+                rows = weight.transpose(0, 1).flatten(1).contiguous()
                 self._arrays = tuple(
                     each.numpy() for each in (rows, prior.shift[None], prior.gain[None])
                 )

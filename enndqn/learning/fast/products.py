@@ -17,6 +17,7 @@ from enndqn.learning.fast.simd import (
     relu_of_sum,
     store,
     transpose_block,
+    where_greater,
 )
 
 DEPTH = 128  # rows that a product takes at a time, so that they stay in the nearest cache
@@ -141,7 +142,7 @@ def project_backward(d_weight: Array, x: Inputs, d_out: Array) -> None:
         mix(d_weight, values, d_out)
         return
     for b in range(len(d_out)):
-        for j in range(0, d_out.shape[1], LANES):
+        for j in range(0, d_weight.shape[1], LANES):
             row = load(d_out, b, j)
             for slot in range(columns.shape[1]):
                 column, value = columns[b, slot], values[b, slot]
@@ -153,14 +154,13 @@ def project_backward(d_weight: Array, x: Inputs, d_out: Array) -> None:
 @helper
 def add_rows(total: Array, rows: Array) -> None:
     """total += rows.sum(0), of as many columns as the total has."""
-    for k in range(len(rows)):
-        for i in range(len(total)):
-            total[i] += rows[k, i]
+    mix(total.reshape(1, len(total)), np.ones((len(rows), 1), float32), rows)
 
 
 @helper
 def pass_relu(d_out: Array, out: Array) -> None:
     """Takes a gradient back through the ReLU that gave `out`."""
     for i in range(len(out)):
-        for j in range(out.shape[1]):
-            d_out[i, j] = d_out[i, j] if out[i, j] > 0 else float32(0)
+        for j in range(0, out.shape[1], LANES):
+            passed = where_greater(load(out, i, j), filled(0), load(d_out, i, j), filled(0))
+            store(d_out, i, j, passed)

@@ -62,7 +62,10 @@ def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
 
 @intrinsic
 def borrowed(typing: Any, array: Any) -> Any:
-    """The array with no count of its references. Its views then need no atomic operations."""
+    """The array with no count of its references. Its views then need no atomic operations.
+
+    Numba frees an array after its last use, so the original must be an argument or be used later.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         view = context.make_array(array)(context, builder, arguments[0])

@@ -44,11 +44,13 @@ def _best(q: Array, chooser: Array, legal: Array, step: int) -> Array:
 @helper
 def _select(q: Array, action: Array) -> Array:
     """[indices, batch]. An action of −1 reads the first."""
-    taken = scratch(len(q), len(action))
+    taken, flat = scratch(len(q), len(action)), q.reshape(len(q), q.shape[1] * len(action))
+    places = np.empty(len(action), np.uint64)
     for b in range(len(action)):
-        a = np.uint64(max(action[b], 0))
-        for k in range(len(q)):
-            taken[k, b] = q[k, a, b]
+        places[b] = max(action[b], 0) * len(action) + b
+    for k in range(len(q)):
+        for b in range(len(action)):
+            taken[k, b] = flat[k, places[b]]
     return taken
 
 
