@@ -109,14 +109,15 @@ class Actor:
         """With no values, every legal action is a tie."""
         ties = self._actions if legal is None else legal.nonzero()[0]
         if q is not None:
-            ties = ties[self._best(q if legal is None else q[:, ties])]
-        return int(ties[self.rng.integers(len(ties)) if len(ties) > 1 else 0])
+            best = self._best(q if legal is None else q[:, ties]).nonzero()[0]
+            ties = best if legal is None else ties[best]
+        return ties.item(self.rng.integers(len(ties)) if len(ties) > 1 else 0)
 
     def _best(self, q: np.ndarray) -> np.ndarray:
         if not -np.inf < q.item(q.argmax()) < np.inf:
             raise Diverged("The action values are NaN or infinite")
         scores = np.asarray(self.exploration.scores(q, self.rng))
-        if scores.shape != q.shape[1:] or (best := scores[scores.argmax()]) != best:
+        if scores.shape != q.shape[1:] or (best := scores.item(scores.argmax())) != best:
             raise UserError(
                 f"{type(self.exploration).__name__}.scores must return a number for each of the "
                 f"{q.shape[1]} legal actions, not {scores}."

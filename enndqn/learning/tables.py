@@ -49,7 +49,7 @@ class Tables:
     def approach(self, vector: Tensor, which: int, rate: float) -> None:
         """Move the target or the average this share of the way to the weights."""
         if not self.rows:
-            vector.lerp_(self._online, rate)
+            vector.copy_(self._online) if rate == 1 else vector.lerp_(self._online, rate)
             return
         for part in self.rest:
             vector[part].lerp_(self._online[part], rate)

@@ -54,7 +54,13 @@ def _renew(
 
 @entry
 def convolve(
-    features: Array, kept: Array, images: Array, white: float, layers: Layers, offsets: Offsets
+    features: Array,
+    kept: Array,
+    images: Array,
+    order: Array,
+    white: float,
+    layers: Layers,
+    offsets: Offsets,
 ) -> None:
     """Fills `features` [images, channels × places], and each row of `kept` with activations."""
     weights, planes = (
@@ -64,10 +70,13 @@ def convolve(
     outputs = [scratch(planes, images.shape[1] // planes)]
     for depth in range(len(layers)):
         outputs.append(scratch(len(offsets[depth][1]), len(layers[depth][0])))
-    for n in range(len(images)):
+    for turn, n in enumerate(order):
         image, start = outputs[0], 0
-        now, before = images[n].reshape(image.shape), images[max(n - 1, 0)].reshape(image.shape)
-        changed = np.full(image.shape[1], n == 0, np.uint8)
+        now, before = (
+            images[n].reshape(image.shape),
+            images[order[max(turn - 1, 0)]].reshape(image.shape),
+        )
+        changed = np.full(image.shape[1], turn == 0, np.uint8)
         for plane in range(planes):
             for i in range(len(changed)):
                 image[plane, i] = float32(now[plane, i]) / float32(white)

@@ -284,8 +284,10 @@ def _without_zeros(x: Array) -> Inputs:
 
 @entry
 def q_values(
-    online: Array, sizes: Array, prior: Prior, x: Array, prior_x: Array, z: Array
-) -> Array:
-    """[batch, inputs] -> [indices, actions, batch]."""
+    out: Array, online: Array, sizes: Array, prior: Prior, x: Array, prior_x: Array, z: Array
+) -> None:
+    """[batch, inputs] -> [indices, batch, actions]."""
     net = unpack(online, sizes)
-    return forward(net, fold(net, z), prior, _without_zeros(x), _without_zeros(prior_x), z)[0]
+    q = forward(net, fold(net, z), prior, _without_zeros(x), _without_zeros(prior_x), z)[0]
+    for k, b, a in np.ndindex(out.shape):
+        out[k, b, a] = q[k, a, b]

@@ -149,10 +149,12 @@ class FusedPath(PlainPath):
 
     def _values(self, observation: Observation, z: np.ndarray) -> np.ndarray:
         x = observation.vector[None]
-        return self._q(x, x, z)[..., 0]
+        return self._q(x, x, z)[:, 0]
 
     def table(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return self._q(x, x, z).swapaxes(1, 2)
+        return self._q(x, x, z)
 
     def _q(self, x: np.ndarray, prior_x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return epinet.q_values.call(self._own[1], self._sizes, self._prior, x, prior_x, z)
+        q = np.empty((len(z), len(x), self._actions), np.float32)
+        epinet.q_values.call(q, self._own[1], self._sizes, self._prior, x, prior_x, z)
+        return q

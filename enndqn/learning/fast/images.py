@@ -48,12 +48,19 @@ class ImagePath(fused.FusedPath):
         self._known, self._serials = NOTHING, np.zeros(0, np.int64)  # for each row of the replay
 
     def _features(
-        self, layers: convolve.Layers, vectors: Array, images: Array, kept: Array = NOTHING
+        self,
+        layers: convolve.Layers,
+        vectors: Array,
+        images: Array,
+        rows: Array | None = None,
+        kept: Array = NOTHING,
     ) -> Array:
-        convolved = np.zeros((len(images), self._convolved), np.float32)
+        """Images from nearby rows of the replay differ least, so they go one after another."""
+        order = np.arange(len(images)) if rows is None else rows[: len(images)].argsort()
+        convolved = (np.empty if layers else np.zeros)((len(images), self._convolved), np.float32)
         white = 255.0 if images.dtype == np.uint8 else 1.0
         if layers:  # An MLP has no prior.
-            convolve.convolve.call(convolved, kept, images, white, layers, self._offsets)
+            convolve.convolve.call(convolved, kept, images, order, white, layers, self._offsets)
         return np.hstack([vectors, convolved]) if self._vector else convolved
 
     def _prior_outputs(self, vectors: Array, images: Array) -> Array:
@@ -78,8 +85,8 @@ class ImagePath(fused.FusedPath):
         kept = np.empty((size, self._activations), np.float32)
         read = None if self.loss.settings.double_q else size  # by the online network
         features = (
-            self._features(self._torso, vectors[:read], images[:read], kept),
-            self._features(self._old_torso, vectors, images),
+            self._features(self._torso, vectors[:read], images[:read], batch.rows, kept),
+            self._features(self._old_torso, vectors, images, batch.rows),
             self._prior_outputs(vectors, images) if batch.rows is None else self._known[batch.rows],
         )
         d_x = np.zeros((size, self._vector + self._convolved), np.float32)
@@ -93,7 +100,7 @@ class ImagePath(fused.FusedPath):
     def _values(self, observation: Observation, z: Array) -> Array:
         seen = observation.vector[None], observation.pixels[None]
         own, fixed = (self._features(each, *seen) for each in (self._torso, self._prior_torso))
-        return self._q(own, fixed, z)[..., 0]
+        return self._q(own, fixed, z)[:, 0]
 
 
 def _layers(tensors: dict[str, Tensor], prefix: str) -> convolve.Layers:

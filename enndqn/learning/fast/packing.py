@@ -69,42 +69,45 @@ def from_batch(batch: Batch, inputs: int, actions: int) -> Packed:
 def from_replay(replay: Replay, scale: ObservationScale, unit: float, ceiling: float) -> Packed:
     """The same numbers as `Algorithm.sample` gives, with no tensor made."""
     steps, arrays, limit = replay.transitions, replay.observations.arrays, replay.outlier_limit
-    rows, action, reward, discount = _walk.call(
-        *(replay.draw(), replay.trail_steps),
+    first, count = replay.draw(), replay.trail_steps
+    rows, action = np.empty((2, count + 1, len(first)), np.int64)
+    reward, discount = np.empty((2, count, len(first)), np.float32)
+    rows[0] = first
+    _walk.call(
+        *(rows, action, reward, discount),
         *(steps.successor, steps.action, steps.reward, steps.discount),
         *(math.inf if limit is None else limit, unit),
     )
-    columns, values, legal = (
-        arrays[name].take(rows, 0) if name in arrays else absent
-        for name, absent in (("columns", DENSE), ("values", NOTHING), ("legal", ALL_LEGAL))
-    )
-    x = columns, scale.of_array(values)
-    return Packed(x, legal, (action, reward, discount), ceiling, NOTHING, rows)
+    rows = rows.ravel()
+    columns = arrays["columns"].take(rows, 0) if "columns" in arrays else DENSE
+    legal = arrays["legal"].take(rows, 0) if "legal" in arrays else ALL_LEGAL
+    states = columns, scale.of_array(arrays["values"].take(rows, 0))
+    trail = action if count > 1 else action[:1], reward, discount
+    return Packed(states, legal, trail, ceiling, NOTHING, rows)
 
 
 @entry
 def _walk(
-    first: Array,
-    steps: int,
+    rows: Array,
+    action: Array,
+    reward: Array,
+    discount: Array,
     successors: Array,
     actions: Array,
     rewards: Array,
     discounts: Array,
     limit: float,
     unit: float,
-) -> tuple[Array, Array, Array, Array]:
-    """The rows of the states from `first` on, and a trail, as in `Replay.batch`."""
-    size, most = len(first), float32(limit)
-    rows, action = np.empty((steps + 1) * size, np.int64), np.empty((steps + 1, size), np.int64)
-    reward, discount = np.empty((steps, size), float32), np.empty((steps, size), float32)
-    for step in range(steps + 1):
-        for b in range(size):
-            before = rows[(step - 1) * size + b] if step else NO_SUCCESSOR
-            row = successors[before] if step else first[b]
-            rows[step * size + b] = row = before if row == NO_SUCCESSOR else row
+) -> None:
+    """Fills the later `rows` from the first ones, and a trail, as `Replay.batch` does."""
+    most = float32(limit)
+    for step in range(len(rows)):
+        for b in range(rows.shape[1]):
+            before = rows[step - 1, b] if step else NO_SUCCESSOR
+            row = successors[before] if step else rows[0, b]
+            rows[step, b] = row = before if row == NO_SUCCESSOR else row
             has_ended = row == before or successors[row] == NO_SUCCESSOR
             action[step, b] = -1 if has_ended else actions[row]
-            if step < steps:
+            if step < len(reward):
                 reward[step, b] = min(max(rewards[row], -most), most) / float32(unit)
                 discount[step, b] = discounts[row]
-    return rows, action[: steps + (steps > 1)], reward, discount
