@@ -13,6 +13,7 @@ import torch
 import yaml
 from stable_baselines3 import DQN
 
+from benchmarks import zoo
 from benchmarks.scores import Scores
 
 SUITE = Path(__file__).parent.parent / "configs/sweeps/ordinary.yaml"
@@ -27,21 +28,8 @@ def make(id: str) -> gymnasium.Env:
 
 
 def score(id: str, steps: int, seed: int) -> float:
-    model = DQN(
-        "MlpPolicy",
-        make(id),
-        learning_rate=6.3e-4,
-        buffer_size=50_000,
-        learning_starts=0,
-        batch_size=128,
-        train_freq=4,
-        target_update_interval=250,
-        exploration_fraction=0.12,
-        exploration_final_eps=0.1,
-        policy_kwargs={"net_arch": [256, 256]},
-        device="cpu",
-        seed=seed,
-    ).learn(steps)
+    settings = zoo.SETTINGS | {"gradient_steps": 1}
+    model = DQN("MlpPolicy", make(id), **settings, device="cpu", seed=seed).learn(steps)
     env, returns = gymnasium.wrappers.TimeLimit(make(id), LONGEST), np.zeros(EPISODES)
     for episode in range(EPISODES):
         (observation, _), ended = env.reset(seed=10**6 + episode), [False]

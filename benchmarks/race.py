@@ -15,6 +15,8 @@ from typing import Any
 
 import gymnasium
 
+from benchmarks import zoo
+
 GOALS = {"LunarLander-v3": 150, "Acrobot-v1": -90}
 STEPS, PERIOD, EPISODES = 100_000, 2500, 10
 
@@ -65,22 +67,7 @@ def theirs(judge: Judge, seed: int) -> None:
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as we do
-    model = DQN(
-        "MlpPolicy",
-        judge.id,
-        learning_rate=6.3e-4,
-        buffer_size=50_000,
-        learning_starts=0,
-        batch_size=128,
-        train_freq=4,
-        gradient_steps=-1,
-        target_update_interval=250,
-        exploration_fraction=0.12,
-        exploration_final_eps=0.1,
-        policy_kwargs={"net_arch": [256, 256]},
-        device="cpu",
-        seed=seed,
-    )
+    model = DQN("MlpPolicy", judge.id, **zoo.SETTINGS, device="cpu", seed=seed)
 
     def act(observation: Any) -> int:
         return int(model.predict(observation, deterministic=True)[0])
@@ -106,7 +93,7 @@ def race(runner: str, id: str, seed: int, allowed: float) -> tuple[float, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--patience", type=float, default=5, help="the peer's time ÷ ours, at most")
+    parser.add_argument("--patience", type=float, default=3, help="the peer's time ÷ ours, at most")
     parser.add_argument("--child", nargs=5, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
