@@ -108,11 +108,11 @@ def test_shrinkage_by_hand():
     first.fill_(1.0)[-1], last[:] = 7.0, torch.tensor([0.0, 1, 5])
     x = torch.ones(1, len(first))
     x[:, 1], x[:, -50:-2] = 0, 0
-    agent.learner.shrinkage.apply(x, 0.01, agent.ranks)
+    agent.learner.shrinkage.apply(x, 0.01, 0.25, agent.ranks)
     assert first[[0, 1, -3], 0].tolist() == pytest.approx([0.7, 1, 1])
-    shrunk = np.array([1, 7]) - 0.1 * 0.03
+    shrunk = np.array([1, 7]) - 0.1 * 0.5 * 0.03
     assert first[-2:, 0].tolist() == pytest.approx(shrunk * 50**0.5 / np.hypot(*shrunk), rel=1e-6)
-    assert last[0].tolist() == pytest.approx([0.4, 1.2, 4.4])
+    assert last[0].tolist() == pytest.approx([0.2, 1.1, 4.7])
 
 
 @pytest.mark.slow

@@ -137,7 +137,7 @@ class Learner:
                 tables.spend_momentum(optimizer)
         self.updates += 1
         if self.shrinkage and self.updates % shrinkage.PERIOD == 0:
-            self.shrinkage.apply(batch.x, float(optimizer.param_groups[0]["lr"]), self.ranks)
+            self.shrinkage.apply(batch.x, float(optimizer.param_groups[0]["lr"]), loss, self.ranks)
         if self.updates % settings.target_period == 0:
             tables.approach(target, TARGET, settings.target_rate)
         if self.average is not None and self.updates % AVERAGING_PERIOD == 0:

@@ -37,7 +37,7 @@ class Shrinkage:
         self._summary, self._inputs = enn.summary, enn.summary + observed
         self._competition = min(COMPETITION * observed, MOST_COMPETITION)
 
-    def apply(self, x: Inputs, rate: float, ranks: Ranks) -> None:
+    def apply(self, x: Inputs, rate: float, loss: float, ranks: Ranks) -> None:
         """Inputs that are 0 throughout the batch keep their weights, as in Adam's step."""
         read = torch.zeros(self._inputs)
         if isinstance(x, Tensor):
@@ -46,21 +46,22 @@ class Shrinkage:
             columns = x.columns[x.values != 0].cpu()
             read[columns[columns < self._inputs]] = 1
         rate, rows = PERIOD * rate, ranks.maximum(read).nonzero()[:, 0]
+        # With little noise, as while rewards are sparse, weak inputs and gaps may be real.
+        noise = ranks.average(torch.tensor(loss)).clamp(0, 1).sqrt().item()
         own, observed = rows[rows < self._summary], rows[rows >= self._summary]
         for weight in self._readers:
             weight[..., own, :] *= max(1 - rate * SUMMARY_DECAY, 0)
             if len(observed):
-                weight[..., observed, :] = _compete(
-                    weight[..., observed, :], rate * self._competition
-                )
+                fall = rate * noise * self._competition
+                weight[..., observed, :] = _compete(weight[..., observed, :], fall)
         # Noise moves an untaken action's value both ways, and only a rise gets it tried and mended.
         for weight in self._outputs:
-            weight.lerp_(weight.mean(-1, keepdim=True), min(rate * GAP_DECAY, 1))
+            weight.lerp_(weight.mean(-1, keepdim=True), min(rate * noise * GAP_DECAY, 1))
 
 
-def _compete(weight: Tensor, loss: float) -> Tensor:
-    """Each row's size falls by `loss`, and all grow back to their former total."""
+def _compete(weight: Tensor, fall: float) -> Tensor:
+    """Each row's size falls by `fall`, and all grow back to their former total."""
     square = weight.square().mean(-1, keepdim=True) + 1e-20
-    kept = (1 - loss * square.rsqrt()).clamp(min=0)
+    kept = (1 - fall * square.rsqrt()).clamp(min=0)
     total, left = (each.sum(-2, keepdim=True) for each in (square, square * kept * kept))
     return weight * (kept * (total / (left + 1e-20)).sqrt())
