@@ -1,5 +1,5 @@
 # `recommended` with memory: on POPGym, which needs it (and the `popgym` extra), and on three tasks
-# of sweeps/ordinary, which do not. The first three and LunarLander were used in tuning.
+# of sweeps/ordinary, which do not. docs/results.md says which were used in tuning.
 command: sweep
 configs: [recommended]
 grid: {model.memory: [true]}
