@@ -85,7 +85,7 @@ class Learner:
         self.updates = 0
         self.average = self.weights.target.clone() if settings.average_over else None
         self.tables = Tables(self.weights, settings.lazy_tables)
-        self.shrinkage = Shrinkage(self.weights) if enn.summary else None
+        self.shrinkage = Shrinkage(self.weights) if enn._summary_size else None
         self.hooks: Hooks | None = None
         self._identity, self._plain = identity, PlainPath(self.weights, loss)
 

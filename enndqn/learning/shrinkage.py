@@ -27,14 +27,16 @@ class Shrinkage:
     def __init__(self, weights: Weights) -> None:
         enn: Any = weights.enn
         enn, observed = (
-            (enn.enn, 0) if isinstance(enn, WithTorso) else (enn, weights.inputs - enn.summary)
+            (enn.enn, 0)
+            if isinstance(enn, WithTorso)
+            else (enn, weights.inputs - enn._summary_size)
         )
         trained = {name: each for name, each in enn.named_parameters() if each.requires_grad}
-        names = (name for name in enn.summary_readers if name in trained and name != "shortcut")
+        names = (name for name in enn._summary_readers if name in trained and name != "shortcut")
         self._readers = [trained[name].detach() for name in names]
         last: list[Any] = [each[-1] for each in enn.modules() if isinstance(each, Perceptron)]
         self._outputs = [each.weight.detach() for each in last if each.weight.requires_grad]
-        self._summary, self._inputs = enn.summary, enn.summary + observed
+        self._summary, self._inputs = enn._summary_size, enn._summary_size + observed
         self._competition = min(COMPETITION * observed, MOST_COMPETITION)
 
     def apply(self, x: Inputs, rate: float, loss: float, ranks: Ranks) -> None:

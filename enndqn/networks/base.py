@@ -15,8 +15,8 @@ class ENN(nn.Module, ABC):
     initial weights from that generator. All later randomness enters through z.
     """
 
-    summary = 0  # inputs from a memory, which come first
-    summary_readers: tuple[str, ...] = ()  # the weights [..., inputs, units] that read them
+    _summary_size = 0  # inputs from a memory, which come first
+    _summary_readers: tuple[str, ...] = ()  # the weights [..., inputs, units] that read them
 
     @abstractmethod
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:

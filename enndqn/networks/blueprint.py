@@ -97,7 +97,7 @@ def _widened(enn: ENN, wide: ENN, inputs: int, extra: int) -> ENN:
         if name in own and each.shape[-2:-1] == (extra + inputs,) != own[name].shape[-2:-1]
     )
     for each in (padded, wide):
-        each.summary, each.summary_readers = extra, readers
+        each._summary_size, each._summary_readers = extra, readers
     for name, tensor in padded.state_dict().items():
         if name in own:
             tensor.zero_()[tuple(slice(-size, None) for size in own[name].shape)] = own[name]

@@ -113,7 +113,7 @@ class Epinet(AdditiveENN):
         if self.shortcut is None:
             return q
         # On other inputs, a few states would teach it to cancel a linear prior at unseen ones too.
-        slopes = project(only_one_hot(without_first(x, self.summary)), self.shortcut).unflatten(
-            1, (self.index_dim, -1)
-        )
+        slopes = project(
+            only_one_hot(without_first(x, self._summary_size)), self.shortcut
+        ).unflatten(1, (self.index_dim, -1))
         return q + torch.einsum("bio,ni->nbo", slopes, z)

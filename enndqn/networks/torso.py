@@ -30,7 +30,7 @@ class WithTorso(ENN):
     def __init__(self, torso: nn.Module, enn: ENN) -> None:
         super().__init__()
         self.torso = torso
-        self.enn, self.summary = enn, enn.summary
+        self.enn, self._summary_size = enn, enn._summary_size
         trains = any(parameter.requires_grad for parameter in torso.parameters())
         self.prior = None
         if trains and isinstance(enn, AdditiveENN) and enn.prior is not None:

@@ -50,7 +50,7 @@ class FusedPath(PlainPath):
         dim, units = shapes.get("head.from_index", (0, 0))
         _, shortcuts = shapes.get("shortcut", (0, 0))
         base = (*shapes["base.0.weight"], *shapes["base.2.weight"])
-        self._sizes = np.array([*base, units, dim, shortcuts, enn.summary])
+        self._sizes = np.array([*base, units, dim, shortcuts, enn._summary_size])
         self._actions = base[-1]
         vectors = weights.gradient, weights.online.detach(), weights.target
         self._gradient, self._online, self._target = (each.numpy() for each in vectors)
