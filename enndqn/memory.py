@@ -48,9 +48,8 @@ class Memory(nn.Module):
         gains = np.array([GAIN] * (self._stage - 1) + [START_GAIN], np.float32)
         gains = np.concatenate([*[gains] * len(RATES), gains[self._seen :]])
         self._arrays = {"codes": codes, "rates": rates, "rests": 1 - rates, "gains": gains}
-        self._arrays |= zip(
-            ("first_order", "first_signs", "order", "signs"), first + now, strict=True
-        )
+        names = ("first_order", "first_signs", "now_order", "now_signs")
+        self._arrays |= zip(names, first + now, strict=True)
         for name, array in self._arrays.items():
             self.register_buffer(name, torch.tensor(array), persistent=False)
         self.state_size = self._first + self._stage + len(rates)
@@ -61,11 +60,15 @@ class Memory(nn.Module):
     def _tools(self, like: Any) -> tuple[ModuleType, Any]:
         return (torch, self._buffers) if isinstance(like, Tensor) else (np, self._arrays)
 
+    def _fold(self, x: Any, part: str) -> Any:
+        _, own = self._tools(x)
+        order = own[f"{part}_order"]
+        return x if len(order) == 1 else (x[..., order] * own[f"{part}_signs"]).sum(-2)
+
     def begin(self, x: Any) -> Any:
         """As if x had always been seen, with no action and no reward."""
         library, own = self._tools(x)
-        first = (x[..., own["first_order"]] * own["first_signs"]).sum(-2)
-        seen = (x[..., own["order"]] * own["signs"]).sum(-2)
+        first, seen = self._fold(x, "first"), self._fold(x, "now")
         zero = seen[..., :1] * 0
         nothing = zero + library.zeros_like(own["codes"][0])
         stage = [seen, nothing, zero]
@@ -75,11 +78,10 @@ class Memory(nn.Module):
         """The state once the action has earned the reward [..., 1] and led to x."""
         library, own = self._tools(x)
         first, stages = state[..., : self._first], state[..., self._first :]
-        seen = (x[..., own["order"]] * own["signs"]).sum(-2)
         older = (
             own["rates"] * stages[..., self._stage :] + own["rests"] * stages[..., : -self._stage]
         )
-        now = [seen, own["codes"][action], reward, reward * 0]
+        now = [self._fold(x, "now"), own["codes"][action], reward, reward * 0]
         return library.concat([first, older, *now], axis=-1)
 
     def summary(self, state: Any) -> Any:

@@ -7,6 +7,7 @@ steps are about one learning rate long, so each pull is a multiple of that.
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,23 +34,23 @@ class Shrinkage:
         )
         trained = {name: each for name, each in enn.named_parameters() if each.requires_grad}
         names = (name for name in enn._summary_readers if name in trained and name != "shortcut")
-        self._readers = [trained[name].detach() for name in names]
+        self._readers = [_quickest(trained[name]) for name in names]
         last: list[Any] = [each[-1] for each in enn.modules() if isinstance(each, Perceptron)]
-        self._outputs = [each.weight.detach() for each in last if each.weight.requires_grad]
+        self._outputs = [_quickest(each.weight) for each in last if each.weight.requires_grad]
         self._summary, self._inputs = enn._summary_size, enn._summary_size + observed
         self._competition = min(COMPETITION * observed, MOST_COMPETITION)
 
     def apply(self, x: Inputs, rate: float, loss: float, ranks: Ranks) -> None:
         """Inputs that are 0 throughout the batch keep their weights, as in Adam's step."""
-        read = torch.zeros(self._inputs)
+        read = np.zeros(self._inputs, np.float32)
         if isinstance(x, Tensor):
-            read += (x[:, : self._inputs] != 0).any(0).cpu()
+            read[:] = (_quickest(x)[:, : self._inputs] != 0).any(0).tolist()
         else:
-            columns = x.columns[x.values != 0].cpu()
-            read[columns[columns < self._inputs]] = 1
-        rate, rows = PERIOD * rate, ranks.maximum(read).nonzero()[:, 0]
+            columns, values = (each.cpu().numpy() for each in x)
+            read[columns[(values != 0) & (columns < self._inputs)]] = 1
+        rate, (rows,) = PERIOD * rate, ranks.maximum(torch.from_numpy(read)).numpy().nonzero()
         # With little noise, as while rewards are sparse, weak inputs and gaps may be real.
-        noise = ranks.average(torch.tensor(loss)).clamp(0, 1).sqrt().item()
+        noise = min(max(ranks.average(torch.tensor(loss)).item(), 0), 1) ** 0.5
         own, observed = rows[rows < self._summary], rows[rows >= self._summary]
         for weight in self._readers:
             weight[..., own, :] *= max(1 - rate * SUMMARY_DECAY, 0)
@@ -58,12 +59,17 @@ class Shrinkage:
                 weight[..., observed, :] = _compete(weight[..., observed, :], fall)
         # Noise moves an untaken action's value both ways, and only a rise gets it tried and mended.
         for weight in self._outputs:
-            weight.lerp_(weight.mean(-1, keepdim=True), min(rate * noise * GAP_DECAY, 1))
+            weight += min(rate * noise * GAP_DECAY, 1) * (weight.mean(-1, keepdims=True) - weight)
 
 
-def _compete(weight: Tensor, fall: float) -> Tensor:
+def _quickest(tensor: Tensor) -> Any:
+    """The same memory, as NumPy's array where it can be: on so few numbers torch is far slower."""
+    return tensor.detach().numpy() if tensor.is_cpu else tensor.detach()
+
+
+def _compete(weight: Any, fall: float) -> Any:
     """Each row's size falls by `fall`, and all grow back to their former total."""
-    square = weight.square().mean(-1, keepdim=True) + 1e-20
-    kept = (1 - fall * square.rsqrt()).clamp(min=0)
-    total, left = (each.sum(-2, keepdim=True) for each in (square, square * kept * kept))
-    return weight * (kept * (total / (left + 1e-20)).sqrt())
+    square = (weight * weight).mean(-1, keepdims=True) + 1e-20
+    kept = (1 - fall / square**0.5).clip(min=0)
+    total, left = (each.sum(-2, keepdims=True) for each in (square, square * kept * kept))
+    return weight * (kept * (total / (left + 1e-20)) ** 0.5)
