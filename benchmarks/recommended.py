@@ -55,6 +55,7 @@ RESCALED = {
     "class_path": "gymnasium.wrappers.RescaleObservation",
     "init_args": {"min_obs": 0, "max_obs": 1000},
 }
+THREE_FORCES = {"class_path": "gymnasium.wrappers.DiscretizeAction", "init_args": {"bins": 3}}
 ONE_UPDATE = {"trainer.max_steps": 1, "model.compile": False}
 LIMIT = {"env.max_episodes": 2000}
 TARGETS = {
@@ -76,6 +77,7 @@ PROBES = {
     "MiniGrid": Task.after(15_000, "MiniGrid-Empty-8x8-v0"),
     "outlier": Task.after(3000, "benchmarks.toys:Outlier-v0"),
     "river": Task.after(4000, "benchmarks.toys:River-v0"),
+    "fuel": Task.after(12_000, "MountainCarContinuous-v0", **{"env.wrappers": [THREE_FORCES]}),
     "MiniGrid's cost": Task("MiniGrid-Empty-8x8-v0", "flops_per_update", ONE_UPDATE, seeds=1),
 }
 # Each goes back to the paper's setting, on the tasks that it is there for.
@@ -94,6 +96,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "reward scaling": ({"normalise_rewards": False}, ["catch"]),
     "observation scaling": ({"normalise_observations": False}, ["Acrobot"]),
     "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
+    "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
     "large replay": ({"replay_size": 10_000}, ["DeepSea 50"]),
     "recency": ({"recency": 1}, ["DeepSea 30"]),
     "soft target": ({"target_period": 4, "target_rate": 1}, ["catch", "DeepSea 50", "LunarLander"]),

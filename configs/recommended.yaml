@@ -21,6 +21,7 @@ model:
   normalise_rewards: true
   normalise_observations: true
   bear_outliers: true
+  outweigh_costs: true
   read_grids: true
   replay_size: 200_000
   recency: 3

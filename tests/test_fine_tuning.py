@@ -34,8 +34,8 @@ def test_it_starts_with_the_policys_values_and_a_new_count(source, file):
 @pytest.mark.parametrize("keep", [False, True])
 def test_keeping_the_replay_is_a_choice(source, keep):
     agent = fit("new", f"{SOURCE} --keep_replay {keep} --trainer.max_steps 5").agent
-    kept = len(agent.replay.rewards()) - summary("new")["env_steps"]
-    assert kept == keep * len(source.replay.rewards())
+    kept = len(agent.replay.held().reward) - summary("new")["env_steps"]
+    assert kept == keep * len(source.replay.held().reward)
 
 
 def test_it_resumes_exactly_on_its_own(source):

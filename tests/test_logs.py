@@ -60,7 +60,7 @@ def test_a_file_holds_an_array_for_each_part(kind):
     line = f"--env.id Toy/Cue-v0 --env.kwargs '{{kind: {kind}}}' --trainer.max_steps 0"
     ours, theirs = fit("run", f"{QUICK} {line} --data logs.npz").agent, agent_for(Cue(kind))
     theirs.add_transitions(**arrays)
-    assert ours.replay.rewards().tolist() == arrays["rewards"].tolist()
+    assert ours.replay.held().reward.tolist() == arrays["rewards"].tolist()
     np.testing.assert_array_equal(ours.replay.newest_inputs(30), theirs.replay.newest_inputs(30))
 
 
@@ -155,5 +155,5 @@ def test_a_minari_dataset_gives_its_steps_and_masks(monkeypatch, tmp_path):
         minari.create_dataset_from_buffers("doors/random-v0", episodes, env)
     line = f"{QUICK} --env.id Toy/Doors-v0 --trainer.max_steps 0 --data doors/random-v0"
     replay = fit("run", line).agent.replay
-    assert replay.rewards().tolist() == pytest.approx(rewards)
+    assert replay.held().reward.tolist() == pytest.approx(rewards)
     assert (batch := replay.sample()).legal[:, 1].all() and not batch.legal.all()

@@ -46,6 +46,8 @@ def test_it_is_the_agent_unless_a_network_is_named():
         ([0, 0], 1),
         ([0, -0.001], 1),  # costs, with the goal still to find
         ([0, -0.001, 0.1], 0.1),
+        ([-1e-17, -0.04, -0.04], 1),  # 0, but for rounding
+        ([-1e-5, -0.04, -0.04], 0.04),
         ([0, -30], 30),
         ([-0.002, -0.001], 0.002),
         ([2, -5, 3], 5),
@@ -56,6 +58,55 @@ def test_the_unit_of_rewards(rewards, unit):
     for reward in rewards:
         scale.observe(reward)
     assert scale.unit == unit
+
+
+def after_random_steps(rewards, length=1000, **settings):
+    """The actions take turns, and each has one reward. Episodes end after `length` steps."""
+    spaces = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(len(rewards))
+    agent, x = enndqn.Agent(*spaces, **settings), np.ones(1, np.float32)
+    for step in range(100):
+        action = step % len(rewards)
+        agent.observe(x, action, rewards[action], x, (step + 1) % length == 0, False)
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("rewards", "length", "hope"),
+    [
+        ([0, -0.04], 1000, 4),  # 0.02 a step, for 100 steps, twice
+        ([-1e-17, -0.04], 1000, 4),
+        ([0, -0.04], 50, 4 / 2.98),  # Short episodes cost less.
+        ([0, -30], 1000, 10),  # the most
+        ([0, -0.001], 1000, 1),  # The prior outweighs these as it is.
+        ([-0.02, -0.04], 1000, 1),  # Nothing is free.
+        ([0, -1, -1, 0.1], 1000, 1),  # Something pays.
+    ],
+)
+def test_the_prior_outweighs_the_cost_of_moving(rewards, length, hope):
+    ours, plain = (after_random_steps(rewards, length, outweigh_costs=on) for on in (True, False))
+    ratio = ours.enn.prior.gain / plain.enn.prior.gain
+    assert ratio.item() == pytest.approx(hope, rel=1e-4)
+
+
+@pytest.mark.parametrize("rewards", [[-1, -1, -1, 0], [-1, 0, 0, 0]], ids=["none free", "no price"])
+def test_costs_that_come_and_go_leave_the_prior_alone(rewards):
+    agent = enndqn.Agent(gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2))
+    for step in range(100):
+        agent.observe(0, step % 2, rewards[step % 4], 0, False, False)
+    assert agent.reward_scale.hope == 1
+
+
+def test_an_enlarged_prior_is_saved():
+    after_random_steps([0, -0.04]).save("agent.pt")
+    assert enndqn.Agent.load("agent.pt").reward_scale.hope == pytest.approx(4, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_it_pays_for_fuel_to_reach_a_goal_that_it_has_not_seen():
+    bins = "{class_path: gymnasium.wrappers.DiscretizeAction, init_args: {bins: 3}}"
+    task = f"--env.id MountainCarContinuous-v0 --env.wrappers '[{bins}]'"
+    fit("run", f"{task} --trainer.max_steps 15000")
+    assert episodes("run")["return"][-5:].mean() > 80  # Standing still gets 0.
 
 
 @pytest.mark.parametrize("path", ["", PLAIN])

@@ -175,6 +175,10 @@ class Algorithm:
         if settings.calibrate_prior:
             x, z = self._probe(observations=1000, indices=1000)
             calibrate_priors(self.enn, x, z, self.ranks.average)
+        if settings.outweigh_costs:
+            self.reward_scale.weigh_costs(self.replay.held(), self.unit, self.ranks)
+            for prior in priors_of(self.enn):
+                prior.gain.mul_(self.reward_scale.hope)
 
     @property
     def ready(self) -> bool:
@@ -229,7 +233,8 @@ class Algorithm:
         if self.loss.meaning() == "td" and discount < 1:
             q = self.enn(*self._probe(observations=32, indices=16)).mean(0)
             allowed = -rewards.largest / (1 - discount), max(rewards.best, 0) / (1 - discount)
-            prior = max([1.0, *(each.scale for each in priors_of(self.enn))]) * self.unit
+            scale = max([1.0, *(each.scale for each in priors_of(self.enn))])
+            prior = scale * rewards.hope * self.unit
             self.health.check_values(update, q.amax(1).mean().item() * self.unit, allowed, prior)
 
     @torch.no_grad()
@@ -255,7 +260,9 @@ class Algorithm:
     @property
     def usual_reward(self) -> float:
         """What a policy with memory assumes where it is not told a reward."""
-        return self.replay.mean_reward() if self.memory else 0.0
+        if not self.memory or self.replay.is_empty:
+            return 0.0
+        return float(self.replay.held().raw_reward.mean(dtype=float))
 
     @property
     def widening(self) -> dict[str, Any]:

@@ -31,7 +31,7 @@ FIXED = (
     *("seed", "enn", "torso", "freeze_torso", "loss", "exploration", "acting_indices"),
     *("lr_scheduler", "random_steps", "calibrate_prior"),
     *("normalise_rewards", "normalise_observations", "bear_outliers", "read_grids"),
-    *("lazy_tables", "memory"),
+    *("outweigh_costs", "lazy_tables", "memory"),
 )
 
 
@@ -46,7 +46,12 @@ class Settings(
     def __post_init__(self) -> None:
         super().__post_init__()
         self.to_data()  # which checks the parts
-        for name in ("calibrate_prior", "normalise_observations", "bear_outliers"):
+        for name in (
+            "calibrate_prior",
+            "normalise_observations",
+            "bear_outliers",
+            "outweigh_costs",
+        ):
             if getattr(self, name) and not self.random_steps:
                 raise UserError(f"model.{name} needs model.random_steps of at least 1.")
         if self.freeze_torso and self.torso is None:

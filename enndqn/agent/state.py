@@ -75,7 +75,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
     clipped, unknown = agent.settings.clip_rewards, agent.reward_scale.best == -math.inf
     if saved["settings"].get("clip_rewards", clipped) != clipped or unknown:
         agent.reward_scale = RewardScale(agent.settings.bear_outliers)
-        for reward in agent.replay.rewards().tolist():
+        for reward in agent.replay.held().reward.tolist():
             agent.reward_scale.observe(reward)
     if agent.ranks.rank == 0:
         _say_what_moved(agent, saved)

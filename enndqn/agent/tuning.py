@@ -10,7 +10,7 @@ from enndqn.storage import checkpoints
 # What the trained weights would make no sense without.
 KEPT = (
     *("enn", "torso", "freeze_torso", "normalise_rewards", "normalise_observations"),
-    *("bear_outliers", "read_grids", "memory"),
+    *("bear_outliers", "outweigh_costs", "read_grids", "memory"),
 )
 
 
@@ -43,4 +43,4 @@ def start_from(agent: Algorithm, source: dict[str, Any], keep_replay: bool) -> N
     agent.reward_scale.load_state_dict(own["reward_scale"])
     if keep_replay:
         agent.replay.borrow(checkpoints.unpack(own["replay"]))
-        agent.steps = max(agent.steps, len(agent.replay.rewards()))
+        agent.steps = max(agent.steps, len(agent.replay.held().reward))

@@ -99,7 +99,7 @@ class RewardModel:
 
     def _scale_rewards(self) -> None:
         """Standardise them, with a limit on a lone one that is far from all the others."""
-        rewards = np.sort(self.replay.rewards()).astype(float)
+        rewards = np.sort(self.replay.held().reward).astype(float)
         low, high = rewards[[0, -1]]
         if len(rewards) > 20 and (span := rewards[-2] - rewards[1]):
             low, high = max(low, rewards[1] - span), min(high, rewards[-2] + span)

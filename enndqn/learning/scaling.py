@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from enndqn.envs.spaces import Observation
 from enndqn.networks.sparse import Inputs, Sparse
+from enndqn.replay.ring import Transitions
 from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.settings.groups import Group, setting
 
@@ -19,6 +20,8 @@ NEAR_UNIT_SIZE = (0.1, 10.0)  # bounds on the largest root mean square of an inp
 INPUT_LIMIT = 3.0  # times the largest usual input. Past it, inputs approach twice that.
 TINY = float(np.finfo(np.float32).tiny)  # Training reads anything smaller as 0.
 REWARD_LIMIT = 2.0  # in units, for a reward whose like has not been seen twice
+ROUNDING = 1e-7  # A reward under this share of the others was meant to be 0.
+MOST_HOPE = 10.0  # A larger prior takes long to cancel.
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class ScaleSettings(Group):
     normalise_rewards: bool = setting(False, "Learn from rewards divided by the largest so far.")
     normalise_observations: bool = setting(False, "Standardise observations far from unit size.")
     bear_outliers: bool = setting(False, "Limit a lone huge reward, and huge observations.")
+    outweigh_costs: bool = setting(False, "Enlarge the prior where only doing nothing is free.")
     read_grids: bool = setting(False, "Read small grids of bytes as numbers, not as images.")
 
 
@@ -145,6 +149,7 @@ class RewardScale:
         self._bears = bear_outliers
         self.best, self.largest = -math.inf, 0.0
         self.usual_best, self.usual_largest = -math.inf, 0.0  # of all but the very largest
+        self.hope = 1.0  # by which the prior was enlarged
 
     def observe(self, reward: float) -> None:
         if abs(reward) > self.largest:
@@ -153,6 +158,20 @@ class RewardScale:
             self.usual_best = max(self.usual_best, reward)
             self.usual_largest = max(self.usual_largest, abs(reward))
         self.best, self.largest = max(self.best, reward), max(self.largest, abs(reward))
+        if abs(self.best) < ROUNDING * self.usual_largest:
+            self.best = self.usual_best = 0.0
+
+    def weigh_costs(self, steps: Transitions, unit: float, ranks: Ranks) -> None:
+        """Set `hope` to twice the cost of random play, if one action has a price and one has none.
+
+        With less, the agent learns to stay still before anything has paid.
+        """
+        costs, cost = -steps.reward.clip(-(self.limit or math.inf)), 0.0
+        costly = costs > ROUNDING * costs.max()
+        paid, unpaid = set(steps.action[costly]), set(steps.action[~costly])
+        if not self.best and paid - unpaid and unpaid - paid:
+            cost = costs.sum() / max((1 - steps.discount).sum(), 1) / unit  # over one horizon
+        self.hope = ranks.average(torch.tensor(2 * float(cost))).clamp(1, MOST_HOPE).item()
 
     def pool(self, ranks: Ranks) -> None:
         """Take in what the other ranks have seen."""

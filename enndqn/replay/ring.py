@@ -209,17 +209,11 @@ class Replay:
         x, legal = store.inputs(first), store.legal(first)
         return Batch(x, taken[0], reward, discount[0], x, legal=legal).with_trail(trail)
 
-    def rewards(self) -> np.ndarray:
-        """Those that it holds, as they are learned from."""
+    def held(self) -> Transitions:
+        """A copy of the transitions that it holds."""
         rows = self._rows_in_use()
-        return self.transitions.reward[rows[self.transitions.successor[rows] != NO_SUCCESSOR]]
-
-    def mean_reward(self) -> float:
-        rows = self._rows_in_use()
-        rewards = self.transitions.raw_reward[
-            rows[self.transitions.successor[rows] != NO_SUCCESSOR]
-        ]
-        return float(rewards.mean(dtype=float)) if len(rewards) else 0.0
+        rows = rows[self.transitions.successor[rows] != NO_SUCCESSOR]
+        return Transitions(*(column[rows] for column in self.transitions))
 
     def newest_inputs(self, limit: int) -> Inputs:
         """If the ring has too few, logged ones make up the number, evenly spread."""
