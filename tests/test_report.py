@@ -102,6 +102,9 @@ def test_a_partial_run_or_suite_never_passes_for_a_whole_one():
         "epinet": [0.75, "1 of 20 ids, full length, 1 seed(s)", False],
         "dropout": [0.75, "2 of 20 ids, PARTIAL runs, from 1.0% of full length, 1 seed(s)", False],
     }
+    means = table("figure8_means").loc["epinet"]
+    assert (means.score, means.published_boot_dqn) == (0.75, 0.99)  # of catch alone
+    assert np.isnan(means.published_dreamer_v3)
     assert table("figure1_bandit").published.isna().all()
     assert "Partial: the paper" in page()
     assert "Figure 2 needs Testbed runs" in page()
@@ -130,6 +133,9 @@ def test_real_runs_of_every_experiment_are_scored_and_load_in_bsuite(mnist_dir):
     scores = table("figure8_scores").score
     assert sorted(scores.index) == [name for name in EXPERIMENTS if "mnist" not in name]
     assert scores.between(0, 1).all()
+    means = table("figure8_means").loc["mlp"]
+    assert means.score == pytest.approx(scores.mean(), abs=1e-3)
+    assert (means.experiments, means.published_dreamer_v3) == (20, 0.68)
     loaded, _ = csv_load.load_bsuite("runs/report/bsuite/mlp/seed0")
     assert list(loaded[loaded.bsuite_id == "catch/0"].total_regret) == list(
         episodes("runs/catch").total_regret

@@ -74,7 +74,8 @@ def _on_returns(runs: pd.DataFrame) -> Iterator[Section]:
 
 
 def _place(section: Section) -> tuple[bool, str]:
-    return not section.name.startswith("figure"), section.name
+    """A figure's tables follow it."""
+    return not section.name.startswith("figure"), section.name.partition("_")[0]
 
 
 def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
@@ -103,6 +104,7 @@ def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
             table = suite.by_experiment(scored)
             yield suite.radar_section(table)
             yield suite.bars_section(table)
+            yield suite.means_section(scored)
         if len(deep_seas := on_bsuite[on_bsuite.experiment.isin(DEEP_SEAS)]):
             yield suite.deep_sea_section(deep_seas)
         if len(common := suite.common_scores(on_bsuite)):

@@ -1,5 +1,7 @@
 """Figures 5, 7 and 8, and the scaling on DeepSea."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from bsuite import sweep
@@ -16,6 +18,7 @@ from enndqn.experiments.report.data import (
 from enndqn.experiments.report.section import Section, add_legend, against_compute, canvas, colours
 
 REFERENCES = ["epinet", "boot_dqn"]  # published agents that every radar shows
+DREAMER = {20: 0.68, 23: 0.66}  # DreamerV3's published mean, without MNIST's experiments and with
 
 
 def common_scores(runs: pd.DataFrame) -> pd.DataFrame:
@@ -68,6 +71,31 @@ def by_experiment(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).astype({"published": float})
 
 
+def means_section(scores: pd.DataFrame) -> Section:
+    """Each agent's mean over its experiments, beside published means over the same ones."""
+    rows = {}
+    for agent in in_order(scores.agent):
+        own = scores[scores.agent == agent]
+        means = own.groupby("experiment").score.mean()
+        rows[agent] = {
+            "score": means.mean(),
+            **PUBLISHED_BSUITE.loc[means.index, REFERENCES].mean().add_prefix("published_"),
+            "published_dreamer_v3": _dreamer(means.index),
+            "experiments": len(means),
+            "coverage": scoring.coverage(own),
+        }
+    table = pd.DataFrame(rows.values(), pd.Index(rows, name="agent"))
+    coverage = "The published means are over the same experiments, but all of their ids."
+    return Section("figure8_means", "The mean over experiments", coverage, table)
+
+
+def _dreamer(experiments: Iterable[str]) -> float:
+    left_out = set(PUBLISHED_BSUITE.index) - set(experiments)
+    if all(name.startswith("mnist") for name in left_out):
+        return DREAMER.get(len(PUBLISHED_BSUITE) - len(left_out), np.nan)
+    return np.nan
+
+
 def radar_section(table: pd.DataFrame) -> Section:
     tagged = table.assign(capability=[list(BSUITE_INFO[each].tags) for each in table.experiment])
     groups = tagged.explode("capability").groupby(["capability", "agent"])
@@ -93,6 +121,9 @@ def radar_section(table: pd.DataFrame) -> Section:
     for name in shown[len(agents) :]:
         values = theirs[name].reindex([*tags, tags[0]])
         panels[1].plot(angles, values, "o-", markersize=4, color=colours(shown)[name])
+    if not np.isnan(level := _dreamer(table.experiment)):
+        panels[1].plot(np.linspace(0, 2 * np.pi), np.full(50, level), "--", color="0.4")
+        panels[1].set_title(f"published (dashed: DreamerV3's mean, {level})")
     means = means.join(theirs.add_prefix("published_"), on="capability")
     add_legend(figure, shown)
     coverage = "Means over the experiments that each agent ran; Figure 8 has their coverage."
