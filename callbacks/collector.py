@@ -131,8 +131,8 @@ class Collector(LeanCallback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.curves.start(trainer)
         plain = type(self) is Collector and self._module.is_plain and trainer.world_size == 1
-        self._watched = watched_periods(trainer) | self.curves.periods if plain else {1}
-        self._module.batches_unseen = plain and 1 not in watched_periods(trainer)
+        periods = watched_periods(trainer) if plain else {1}
+        self._watched, self._module.batches_unseen = periods | self.curves.periods, 1 not in periods
         self._count_episodes()
         self._collect(trainer)
 
