@@ -102,7 +102,10 @@ def test_it_learns_a_cue_that_has_gone(flags, low, high):
     assert low <= enndqn.evaluate(enndqn.load("policy.pt"), episodes=40)["mean_return"] <= high
 
 
-def test_shrinkage_by_hand():
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_shrinkage_by_hand(as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr("enndqn.learning.shrinkage._quickest", torch.Tensor.detach)
     agent = agent_of(Box(-1, 1, (50,)))
     first, last = (agent.enn.base[layer].weight.data for layer in (0, 2))
     first.fill_(1.0)[-1], last[:] = 7.0, torch.tensor([0.0, 1, 5])

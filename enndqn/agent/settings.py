@@ -33,6 +33,7 @@ FIXED = (
     *("normalise_rewards", "normalise_observations", "bear_outliers", "read_grids"),
     *("outweigh_costs", "lazy_tables", "memory"),
 )
+FROM_RANDOM_STEPS = ("calibrate_prior", "normalise_observations", "bear_outliers", "outweigh_costs")
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,7 @@ class Settings(
     def __post_init__(self) -> None:
         super().__post_init__()
         self.to_data()  # which checks the parts
-        for name in (
-            "calibrate_prior",
-            "normalise_observations",
-            "bear_outliers",
-            "outweigh_costs",
-        ):
+        for name in FROM_RANDOM_STEPS:
             if getattr(self, name) and not self.random_steps:
                 raise UserError(f"model.{name} needs model.random_steps of at least 1.")
         if self.freeze_torso and self.torso is None:
