@@ -98,7 +98,9 @@ def test_costs_that_come_and_go_leave_the_prior_alone(rewards):
 
 def test_an_enlarged_prior_is_saved():
     after_random_steps([0, -0.04]).save("agent.pt")
-    assert enndqn.Agent.load("agent.pt").reward_scale.hope == pytest.approx(4, rel=1e-4)
+    for changes in ({}, {"clip_rewards": True}):
+        loaded = enndqn.Agent.load("agent.pt", **changes)
+        assert loaded.reward_scale.hope == pytest.approx(4, rel=1e-4)
 
 
 @pytest.mark.slow
@@ -322,3 +324,25 @@ def test_a_run_of_the_first_edition_keeps_it_when_the_same_command_resumes_it():
     collector = enndqn.Collector("Toy/Cue-v0", {"kind": "pixels"})
     train(module, collector, ckpt_path="run/checkpoints/last.ckpt", max_steps=46)
     assert (module.agent.settings.n_steps, module.agent.learner.updates) == (1, 46)
+
+
+@pytest.mark.parametrize(
+    ("own", "gained", "value"),
+    [
+        ({"random_steps": 0, "calibrate_prior": False}, "outweigh_costs", True),
+        ({"loss": "cross_entropy", "normalise_rewards": False}, "cut_gap", 0.1),
+    ],
+)
+def test_settings_that_the_first_edition_took_are_still_taken(own, gained, value):
+    own = own | {"normalise_observations": False, "compile": False}
+    flags = " ".join(f"--model.{name} {str(each).lower()}" for name, each in own.items())
+    env = "enndqn/NeuralBandit-v0" if "loss" in own else "catch/0"
+    line = f"--env.id {env} --config recommended {flags}"
+    fit("run", f"{line} --trainer.max_steps 1")
+    resumed = fit("run", f"{line} --ckpt_path last --trainer.max_steps 2").agent
+    for settings in (resumed.settings, enndqn.ENNDQN.recommended(**own).settings):
+        assert (getattr(settings, gained), settings.redraw_chance) == (0, 0.01)
+    with pytest.raises(enndqn.UserError, match=f"model.{gained} needs"):
+        enndqn.ENNDQN.recommended(**own, **{gained: value})
+    with pytest.raises(enndqn.UserError, match=f"model.{gained} needs"):
+        fit("other", f"{line} --model.{gained} {str(value).lower()}")

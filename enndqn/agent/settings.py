@@ -77,7 +77,11 @@ class Settings(
 
     @classmethod
     def of_config(cls, name: str, given: dict[str, Any]) -> "Settings":
-        return cls.of(configs.model_of(name), given)
+        start = configs.model_of(name)
+        if str(name).lower() == "recommended":
+            unfit = giving_way(start | given)
+            start = {key: value for key, value in start.items() if key not in unfit}
+        return cls.of(start, given)
 
     @property
     def warm_up_steps(self) -> int:
@@ -101,6 +105,18 @@ class Settings(
             if {} not in (before, now[name]) or None in (before, now[name]):
                 label = "seed_everything" if name == "seed" else f"model.{name}"
                 require_unchanged(label, before, now[name])
+
+
+def giving_way(settings: dict[str, Any]) -> set[str]:
+    """What `recommended` has gained since its first edition, and these settings rule out.
+
+    A program written for that edition cannot know to turn them off.
+    """
+    unfit = set(LOSSES.make(settings.get("loss", Settings.loss)).refuses)
+    if not settings.get("random_steps", Settings.random_steps):
+        unfit.update(FROM_RANDOM_STEPS)
+    gained = configs.model_of("recommended").keys() - configs.model_of("recommended_1").keys()
+    return {name for name in unfit & gained if settings.get(name) != getattr(Settings, name)}
 
 
 def _path(part: Any) -> Any:

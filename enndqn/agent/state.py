@@ -74,7 +74,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
     # A run of format 1 kept no account of its rewards unless it normalised them.
     clipped, unknown = agent.settings.clip_rewards, agent.reward_scale.best == -math.inf
     if saved["settings"].get("clip_rewards", clipped) != clipped or unknown:
-        agent.reward_scale = RewardScale(agent.settings.bear_outliers)
+        agent.reward_scale = RewardScale(agent.settings.bear_outliers, agent.reward_scale.hope)
         for reward in agent.replay.held().reward.tolist():
             agent.reward_scale.observe(reward)
     if agent.ranks.rank == 0:

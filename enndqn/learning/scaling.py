@@ -145,11 +145,11 @@ class RewardScale:
     To bear outliers, the very largest counts only if it makes the unit smaller, and is clipped.
     """
 
-    def __init__(self, bear_outliers: bool = False) -> None:
+    def __init__(self, bear_outliers: bool = False, hope: float = 1.0) -> None:
         self._bears = bear_outliers
         self.best, self.largest = -math.inf, 0.0
         self.usual_best, self.usual_largest = -math.inf, 0.0  # of all but the very largest
-        self.hope = 1.0  # by which the prior was enlarged
+        self.hope = hope  # by which the prior was enlarged
 
     def observe(self, reward: float) -> None:
         if abs(reward) > self.largest:

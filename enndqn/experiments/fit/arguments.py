@@ -12,7 +12,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch import Generator, nn
 
-from enndqn.agent.settings import Settings
+from enndqn.agent.settings import Settings, giving_way
 from enndqn.agent.tuning import settings_of
 from enndqn.callbacks.checkpointer import Saving
 from enndqn.callbacks.collector import Collector
@@ -91,8 +91,14 @@ class Arguments(SeedingCLI):
         # Whoever names a network gets the paper's agent around it, and anyone else our best.
         named = any(flag.lower().startswith("--model.enn=") for flag in self.flags)
         start = [] if named else configs.as_flags({"model": configs.model_of("recommended")})
-        self.config = flagging.parse(parser, [*start, *self.flags])
+        self._read(parser, [*start, *self.flags])
         self._check_trainer_options(self.config.trainer, parser.get_defaults().trainer)
+
+    def _read(self, parser: LightningArgumentParser, flags: list[str]) -> None:
+        self.config = flagging.parse(parser, flags)
+        if unfit := giving_way(vars(self.config.model)):
+            own = flagging.parse(parser, flagging.expand(self._arguments, "fit", "recommended_1"))
+            vars(self.config.model).update({name: own.model[name] for name in unfit})
 
     def instantiate_classes(self) -> None:
         pass
@@ -122,8 +128,7 @@ class Arguments(SeedingCLI):
                 f"{path} is not a whole run of `fit`. Resume from checkpoints/last.ckpt."
             )
         own = flagging.expand(self._arguments, "fit", checkpoint["enndqn"]["edition"])
-        flags = [*configs.as_flags(checkpoint["config"]), *own]
-        self.config = flagging.parse(self.parser, flags)
+        self._read(self.parser, [*configs.as_flags(checkpoint["config"]), *own])
         return checkpoint
 
     def start_from_source(self) -> dict[str, Any] | None:
