@@ -1,5 +1,7 @@
 """The agent in a user's own loop."""
 
+import copy
+import pickle
 import shutil
 from functools import partial
 from pathlib import Path
@@ -35,6 +37,10 @@ def drive(agent, env, steps, pause=lambda agent: agent):
         losses.append(agent.update())
         observation, info = env.reset() if any(ended) else (reached, info)
     return agent, losses
+
+
+def through_pickle(agent):
+    return pickle.loads(pickle.dumps(agent))
 
 
 def test_a_loop_solves_deep_sea_20_without_lightning():
@@ -94,6 +100,24 @@ def test_a_loop_continues_exactly_from_a_file_saved_between_any_two_calls(settin
     assert again == losses
     assert broken.learner.weights.online.equal(unbroken.learner.weights.online)
     assert type(broken.loss) is type(unbroken.loss)
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, through_pickle])
+@pytest.mark.parametrize("settings", [{"memory": True}, {"torso": Features(2), "compile": False}])
+def test_a_copy_learns_as_the_agent_would_and_leaves_it_alone(clone, settings):
+    agent, env = make(**copy.deepcopy(settings))
+    before = drive(agent, env, 25)[0].policy().q_values([1, 50])
+    twin, losses = drive(clone(agent), env, 12)
+    assert np.array_equal(agent.policy().q_values([1, 50]), before)
+    assert drive(agent, env, 12)[1] == losses
+    assert all(map(torch.equal, twin.enn.parameters(), agent.enn.parameters()))
+
+
+def test_a_copied_module_holds_its_own_agents_network():
+    module = train(collector=enndqn.Collector("Toy/Walk-v0", num_envs=2)).lightning_module
+    twin = copy.deepcopy(module)
+    assert twin.enn is twin.agent.enn is not module.enn
+    assert np.array_equal(*(each.policy().q_values([1, 50]) for each in (twin, module)))
 
 
 def test_a_state_loaded_into_an_agent_that_has_trained_replaces_all_of_its_own():

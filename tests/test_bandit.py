@@ -1,5 +1,8 @@
 """The contextual bandit: what it learns, and that its chances and its files can be trusted."""
 
+import copy
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -182,18 +185,18 @@ def test_bad_input_is_named_and_changes_nothing(call, message):
     ("before", "settings"),
     [(0, {}), (25, {}), (1100, {"updates": 1}), (25, {"enn": "ensemble_plus", "noise": 0})],
 )
-def test_a_saved_bandit_goes_on_exactly(before, settings):
+def test_a_saved_or_copied_bandit_goes_on_exactly(before, settings):
     plain = "enn" in settings
     bandit = Bandit(3, compile=False, **settings) if plain else small(3, **settings)
     if before:
         play(bandit, before, batch=25)
     bandit.save("bandit.pt")
     assert "bandit" in torch.load("bandit.pt", weights_only=True)
-    loaded = Bandit.load("bandit.pt")
-    assert play(loaded, 15, 1)[0].tolist() == play(bandit, 15, 1)[0].tolist()
-    torch.testing.assert_close(
-        loaded._model.learner.weights.online, bandit._model.learner.weights.online, rtol=0, atol=0
-    )
+    twins = Bandit.load("bandit.pt"), copy.copy(bandit), pickle.loads(pickle.dumps(bandit))
+    choices = play(bandit, 15, 1)[0].tolist()
+    for twin in twins:
+        assert play(twin, 15, 1)[0].tolist() == choices
+        assert twin._model.learner.weights.online.equal(bandit._model.learner.weights.online)
 
 
 def test_the_kernel_and_plain_pytorch_learn_the_same():

@@ -1,5 +1,6 @@
 """The agent as a user's own loop drives it."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -122,6 +123,13 @@ class Agent(Algorithm):
         state.restore(self, saved)
         loop = checkpoints.unpack(saved["loop"])
         self._asked, self._reached = (each and Observation(*each) for each in loop)
+
+    def __reduce__(self) -> Any:
+        """A copy is built afresh. Copied one by one, the views of the weights would come apart."""
+        if self.ranks.size > 1:  # Saving would wait for the others, and no copy can train alone.
+            return object.__new__, (type(self),), vars(self)
+        settings = copy.deepcopy(vars(self.settings))  # with any parts made in Python
+        return self.of_checkpoint, (self.state_dict(), self.device, settings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `Agent.load`, whose policy `enndqn.load` reads."""

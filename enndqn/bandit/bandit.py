@@ -161,6 +161,19 @@ class Bandit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, as data."""
+        saved = {"format_version": checkpoints.FORMAT, "bandit": self._state()}
+        checkpoints.write(saved, Path(path))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """It goes on exactly as the one that was saved would."""
+        return cls._of_state(checkpoints.read(Path(path), "bandit")["bandit"], {})
+
+    def __reduce__(self) -> Any:
+        """As an `Agent`'s copy is, it is built afresh."""
+        return self._of_state, (self._state(), {"enn": self._settings.enn})
+
+    def _state(self) -> Any:
         settings = self._settings.to_data()
         state = {
             "arms": self.arms,
@@ -170,14 +183,12 @@ class Bandit:
         }
         if self._tables:
             state |= {"encoder": self._encoder.state_dict(), "model": self._model.state_dict()}
-        saved = {"format_version": checkpoints.FORMAT, "bandit": checkpoints.pack(state)}
-        checkpoints.write(saved, Path(path))
+        return checkpoints.pack(state)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """It goes on exactly as the one that was saved would."""
-        state = checkpoints.unpack(checkpoints.read(Path(path), "bandit")["bandit"])
-        bandit = cls(state["arms"], **state["settings"])
+    def _of_state(cls, packed: Any, settings: dict[str, Any]) -> Self:
+        state = checkpoints.unpack(packed)
+        bandit = cls(state["arms"], **state["settings"] | settings)
         bandit._rng.bit_generator.state = state["rng"]
         if state["tables"]:
             bandit._build([Columns(**each) for each in state["tables"]])

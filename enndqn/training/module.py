@@ -125,6 +125,11 @@ class ENNDQN(internals.LeanModule):
         self._agent = agent
         self.enn, self.scale = agent.enn, agent.scale  # as submodules, for Lightning to see
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._agent is not None:  # whose copy has a network of its own
+            self._hold(self._agent)
+
     def _start_from(self, checkpoint: dict[str, Any]) -> None:
         fresh = self.agent.actor.state_dict()
         for own in checkpoint["enndqn"]["ranks"]:
