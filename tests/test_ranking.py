@@ -7,8 +7,10 @@ from pathlib import Path
 import matplotlib.style
 import pandas as pd
 import pytest
+from matplotlib.colors import to_rgb
+from scipy.spatial.distance import pdist
 
-from enndqn.experiments.report.section import add_legend, canvas
+from enndqn.experiments.report.section import add_legend, canvas, colours
 from tests.driving import QUICK, cli, episodes, fit, resume, summary
 
 WALK = f"{QUICK} --env.id Toy/Walk-v0 --trainer.log_every_n_steps 10"
@@ -79,3 +81,9 @@ def test_long_names_widen_a_figure_rather_than_squeeze_its_plot():
     add_legend(figure, ["recommended " + "setting=value " * 8])
     figure.draw_without_rendering()
     assert axes.get_window_extent().width / figure.dpi > 5
+
+
+def test_the_papers_networks_and_eight_other_agents_can_be_told_apart():
+    shades = [to_rgb(each) for each in colours([*"abcdefg", "boot_dqn"]).values()]
+    assert len(shades) == 14
+    assert pdist(shades).min() > 0.25

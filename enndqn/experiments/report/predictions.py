@@ -33,7 +33,7 @@ def testbed_section(per_seed: pd.DataFrame) -> Section:
         axes.bar(table.index, table[kind], yerr=table[f"{kind}_error"], color=colour, capsize=3)
         axes.plot(table.index, table[f"published_{kind}"], "kD", fillstyle="none")
         axes.set(title=label, xticks=[])
-    add_legend(figure, table.index, published=True)
+    add_legend(figure, table.index, bool(table.index.isin(PUBLISHED.index).any()))
     coverage = (
         f"At least {table.fewest_problems_of_36.min()} problem(s) a seed, of the grid's 36, and "
         f"{table.seeds.min()} seed(s). The published means are over the paper's whole grid."
@@ -73,7 +73,7 @@ def correlation_sections(
         axes.scatter(theirs[kind], theirs[published], marker="D", c="none", edgecolors=colour)
         axes.set(xlabel=kind_label, title=f"correlation {r:.2f} ({low:.2f}, {high:.2f})")
         axes.locator_params(axis="x", nbins=5)
-    add_legend(figure, agents, published=True)
+    add_legend(figure, agents, bool(theirs[published].notna().any()))
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="prediction"))
     coverage = (
         f"{len(agents)} agents' mean {label}. The percentiles are of a bootstrap over those and "

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from enndqn.settings.configs import NETWORK_NAMES as NETWORKS
 
 PALETTE = ["#7f7f7f", "#e69f00", "#009e73", "#cc79a7", "#0072b2", "#d55e00"]
-EXTRA = ["#1f3a93", "#e8590c", "#000000", "#56b4e9", "#8c564b", "#bcbd22", "#9467bd", "#17becf"]
+EXTRA = ["#1f3a93", "#c2185b", "#000000", "#56b4e9", "#8c564b", "#9acd32", "#7b2fd6", "#00d5c0"]
 LEGEND_ROOM = 1.7  # inches that every figure leaves for its legend
 
 

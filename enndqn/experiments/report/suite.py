@@ -147,7 +147,7 @@ def bars_section(table: pd.DataFrame) -> Section:
         axes.axvspan(middle - 0.5, middle + 0.5, color="0.93", zorder=0)
     axes.set_xticks(range(len(experiments)), experiments, rotation=35, ha="right")
     axes.set(ylim=(0, 1.05), title="hatched: not all of the experiment's ids or episodes")
-    add_legend(figure, agents, published=True)
+    add_legend(figure, agents, bool(table.published.notna().any()))
     coverage = f"{len(experiments)} of 23 experiments. The published scores are over all their ids."
     indexed = table.set_index(["experiment", "agent"])
     return Section("figure8_scores", "Figure 8: scores by experiment", coverage, indexed, figure)
