@@ -10,7 +10,7 @@ import pytest
 from matplotlib.colors import to_rgb
 from scipy.spatial.distance import pdist
 
-from enndqn.experiments.report.section import add_legend, canvas, colours
+from enndqn.experiments.report.section import add_legend, canvas, colours, mark_published
 from tests.driving import QUICK, cli, episodes, fit, resume, summary
 
 WALK = f"{QUICK} --env.id Toy/Walk-v0 --trainer.log_every_n_steps 10"
@@ -81,6 +81,15 @@ def test_long_names_widen_a_figure_rather_than_squeeze_its_plot():
     add_legend(figure, ["recommended " + "setting=value " * 8])
     figure.draw_without_rendering()
     assert axes.get_window_extent().width / figure.dpi > 5
+
+
+@pytest.mark.parametrize(("theirs", "extra"), [([None, 0.5], ["published"]), ([None, None], [])])
+def test_a_legend_explains_published_marks_only_if_one_is_drawn(theirs, extra):
+    figure, (_, axes) = canvas(2)
+    axes.plot([1, 2], [0.3, 0.4])
+    mark_published(axes, [1, 2], theirs)
+    add_legend(figure, ["mine"])
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["mine", *extra]
 
 
 def test_the_papers_networks_and_eight_other_agents_can_be_told_apart():

@@ -7,7 +7,14 @@ import pandas as pd
 
 from enndqn.envs.bsuite_rules import is_logged
 from enndqn.experiments.report.data import PUBLISHED, in_order, over_seeds, shared_by_all
-from enndqn.experiments.report.section import Section, add_legend, against_compute, canvas, colours
+from enndqn.experiments.report.section import (
+    Section,
+    add_legend,
+    against_compute,
+    canvas,
+    colours,
+    mark_published,
+)
 from enndqn.storage.runs import RunFolder
 
 # The paper does not state its temperature. This is the default of its authors' code.
@@ -77,15 +84,9 @@ def through_time_section(runs: pd.DataFrame, coverage: str) -> Section:
         axes.plot(steps, mean, color=colour)
         axes.fill_between(steps, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)
         if runs.as_in_paper.all() and agent in PUBLISHED.index:
-            axes.plot(
-                PAPER_STEPS,
-                PUBLISHED.bandit_regret[agent] / PAPER_STEPS,
-                "D",
-                color=colour,
-                fillstyle="none",
-            )
+            mark_published(axes, PAPER_STEPS, PUBLISHED.bandit_regret[agent] / PAPER_STEPS, colour)
         table[agent], table[f"{agent}_error"] = mean, error
     # A lucky first pull has a regret near 0, which would stretch the axis by many decades.
     axes.set_ylim(max(table[agents].iloc[-1].min() / 10, 1e-7), 1.5)
-    add_legend(figure, agents, bool(runs.as_in_paper.all()))
+    add_legend(figure, agents)
     return Section("figure3_regret", "Figure 3: regret through time", coverage, table, figure)

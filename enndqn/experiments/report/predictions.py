@@ -5,7 +5,14 @@ from collections.abc import Iterator
 import pandas as pd
 
 from enndqn.experiments.report.data import PUBLISHED, in_order, over_seeds, shared_by_all
-from enndqn.experiments.report.section import Section, add_legend, canvas, colours, correlation
+from enndqn.experiments.report.section import (
+    Section,
+    add_legend,
+    canvas,
+    colours,
+    correlation,
+    mark_published,
+)
 
 PROBLEM = ["input_dim", "data_ratio", "temperature"]
 KINDS = {"kl_marginal": "Marginal KL (τ = 1)", "kl_joint": "Joint KL (τ = 10)"}
@@ -31,9 +38,9 @@ def testbed_section(per_seed: pd.DataFrame) -> Section:
     colour = [colours(table.index)[agent] for agent in table.index]
     for axes, (kind, label) in zip(panels, KINDS.items(), strict=True):
         axes.bar(table.index, table[kind], yerr=table[f"{kind}_error"], color=colour, capsize=3)
-        axes.plot(table.index, table[f"published_{kind}"], "kD", fillstyle="none")
+        mark_published(axes, table.index, table[f"published_{kind}"])
         axes.set(title=label, xticks=[])
-    add_legend(figure, table.index, bool(table.index.isin(PUBLISHED.index).any()))
+    add_legend(figure, table.index)
     coverage = (
         f"At least {table.fewest_problems_of_36.min()} problem(s) a seed, of the grid's 36, and "
         f"{table.seeds.min()} seed(s). The published means are over the paper's whole grid."
@@ -70,10 +77,11 @@ def correlation_sections(
         }
         axes.errorbar(means[kind], means.outcome, means.outcome_error, fmt="none", color="0.6")
         axes.scatter(means[kind], means.outcome, c=colour, zorder=3)
-        axes.scatter(theirs[kind], theirs[published], marker="D", c="none", edgecolors=colour)
+        for x, y, shade in zip(theirs[kind], theirs[published], colour, strict=True):
+            mark_published(axes, x, y, shade)
         axes.set(xlabel=kind_label, title=f"correlation {r:.2f} ({low:.2f}, {high:.2f})")
         axes.locator_params(axis="x", nbins=5)
-    add_legend(figure, agents, bool(theirs[published].notna().any()))
+    add_legend(figure, agents)
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="prediction"))
     coverage = (
         f"{len(agents)} agents' mean {label}. The percentiles are of a bootstrap over those and "

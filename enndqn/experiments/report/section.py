@@ -45,8 +45,14 @@ def canvas(
     return figure, list(figure.subplots(1, columns, squeeze=False, subplot_kw=axes)[0])
 
 
-def add_legend(figure: Figure, agents: Iterable[str], published: bool = False) -> None:
+def mark_published(axes: Axes, x: Any, y: Any, colour: str = "black", size: float = 6) -> None:
+    axes.plot(x, y, "D", color=colour, markersize=size, fillstyle="none", gid="published")
+
+
+def add_legend(figure: Figure, agents: Iterable[str]) -> None:
     names, colour = list(agents), colours(agents)
+    marks = (line for axes in figure.axes for line in axes.lines if line.get_gid() == "published")
+    published = any(np.isfinite(line.get_xydata()).all(axis=1).any() for line in marks)
     handles = [Line2D([], [], color=colour[name], marker="o", linestyle="") for name in names]
     if published:
         handles.append(Line2D([], [], color="black", marker="D", fillstyle="none", linestyle=""))
@@ -66,9 +72,9 @@ def against_compute(table: pd.DataFrame, column: str, label: str) -> Figure:
         axes.errorbar(
             x, row[column], row[f"{column}_error"], fmt="o", color=colour[agent], capsize=3
         )
-        axes.plot(x, row.published, "D", color=colour[agent], fillstyle="none")
+        mark_published(axes, x, row.published, colour[agent])
     axes.set(xscale="log", xlabel="FLOPs per update", ylabel=label)
-    add_legend(figure, table.index, bool(table.published.notna().any()))
+    add_legend(figure, table.index)
     return figure
 
 

@@ -15,7 +15,14 @@ from enndqn.experiments.report.data import (
     over_seeds,
     shared_by_all,
 )
-from enndqn.experiments.report.section import Section, add_legend, against_compute, canvas, colours
+from enndqn.experiments.report.section import (
+    Section,
+    add_legend,
+    against_compute,
+    canvas,
+    colours,
+    mark_published,
+)
 
 REFERENCES = ["epinet", "boot_dqn"]  # published agents that every radar shows
 DREAMER = {20: 0.68, 23: 0.66}  # DreamerV3's published mean, without MNIST's experiments and with
@@ -142,12 +149,12 @@ def bars_section(table: pd.DataFrame) -> Section:
         axes.bar(
             x, own.score, width, yerr=own.score_error, color=colour, hatch=hatch, edgecolor="white"
         )
-        axes.plot(x, own.published, "kD", fillstyle="none", markersize=4)
+        mark_published(axes, x, own.published, size=4)
     for middle in range(1, len(experiments), 2):  # or a missing bar would blur the groups
         axes.axvspan(middle - 0.5, middle + 0.5, color="0.93", zorder=0)
     axes.set_xticks(range(len(experiments)), experiments, rotation=35, ha="right")
     axes.set(ylim=(0, 1.05), title="hatched: not all of the experiment's ids or episodes")
-    add_legend(figure, agents, bool(table.published.notna().any()))
+    add_legend(figure, agents)
     coverage = f"{len(experiments)} of 23 experiments. The published scores are over all their ids."
     indexed = table.set_index(["experiment", "agent"])
     return Section("figure8_scores", "Figure 8: scores by experiment", coverage, indexed, figure)
