@@ -1,17 +1,21 @@
 """Keeps a sweep's finished runs in docs/results/runs.jsonl, so that no machine repeats them.
 
 `save` adds a folder's runs. `restore` writes them to a folder, where `sweep` skips them and
-`report` reads them. A run keeps its summary, and its tables' rows at the episodes that bsuite logs.
+`report` reads them. Names of sweeps after the folder limit either to those sweeps' runs. A run
+keeps its summary, and its tables' rows at the episodes that bsuite logs.
 """
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from enndqn.envs.bsuite_rules import is_logged
+from enndqn.experiments.sweep.plan import Sweep
+from enndqn.settings import configs
 from enndqn.storage.runs import RunFolder
 
 FILE = Path(__file__).parent.parent / "docs/results/runs.jsonl"
@@ -22,14 +26,25 @@ def read(file: Path) -> dict[str, Any]:
     return dict(map(json.loads, file.read_text().splitlines())) if file.exists() else {}
 
 
-def save(out: Path, file: Path) -> None:
-    runs = read(file)
-    for path in out.glob("*/*/seed*"):
-        folder = RunFolder(path)
+def planned(sweeps: Sequence[str], out: Path) -> set[str]:
+    """The folders of these shipped sweeps' runs, relative to `out`."""
+    names = set()
+    for sweep in sweeps:
+        config = configs.read(f"sweeps/{sweep}")
+        del config["command"]
+        jobs = Sweep(**config).jobs(out)
+        names |= {job.folder.relative_to(out.absolute()).as_posix() for job in jobs}
+    return names
+
+
+def save(out: Path, file: Path, sweeps: Sequence[str] = ()) -> None:
+    runs, present = read(file), (each.relative_to(out).as_posix() for each in out.glob("*/*/seed*"))
+    for name in planned(sweeps, out) or present:
+        folder = RunFolder(out / name)
         if (summary := folder.read_summary()).get("finished"):
             env = yaml.safe_load(folder.config.read_text()).get("env", {})
             tables = (each for each in (folder.episodes, folder.bsuite) if each.exists())
-            runs[path.relative_to(out).as_posix()] = {
+            runs[name] = {
                 "summary": summary,
                 "job": folder.read_job(),
                 "env": {key: env[key] for key in ("kwargs", "wrappers", "num_envs") if key in env},
@@ -48,8 +63,10 @@ def thinned(table: Path) -> list[str]:
     return [header, *kept, *rows[-1:]]
 
 
-def restore(out: Path, file: Path) -> None:
-    for name, run in read(file).items():
+def restore(out: Path, file: Path, sweeps: Sequence[str] = ()) -> None:
+    runs = read(file)
+    for name in runs.keys() & (planned(sweeps, out) or runs):
+        run = runs[name]
         if not (folder := RunFolder(out / name)).holds_run:
             folder.path.mkdir(parents=True, exist_ok=True)
             folder.write_job(run["job"])
@@ -63,9 +80,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["save", "restore"])
     parser.add_argument("out", type=Path)
+    parser.add_argument("sweeps", nargs="*")
     parser.add_argument("--file", type=Path, default=FILE)
     options = parser.parse_args()
-    {"save": save, "restore": restore}[options.action](options.out, options.file)
+    {"save": save, "restore": restore}[options.action](options.out, options.file, options.sweeps)
 
 
 if __name__ == "__main__":

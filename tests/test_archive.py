@@ -25,3 +25,14 @@ def test_restored_runs_are_not_repeated_and_give_the_same_figures(monkeypatch, c
     for name in ("figure1_bandit", "figure3_regret", "figure8_scores"):
         first, second = (Path(out, "report", f"{name}.csv") for out in ("first", "second"))
         assert first.read_text() == second.read_text()
+
+
+def test_naming_sweeps_limits_both_ways_to_their_runs():
+    def names(out):
+        return {path.relative_to(out).as_posix() for path in Path(out).glob("*/*/seed*")}
+
+    archive.restore(Path("out"), archive.FILE, ["neural_bandit", "bsuite_six"])
+    assert len(names("out")) == 90 + 30
+    archive.save(Path("out"), Path("runs.jsonl"), ["bsuite_six"])
+    saved = archive.read(Path("runs.jsonl"))
+    assert [name.partition("-")[0] for name in saved] == ["bsuite"] * 30
