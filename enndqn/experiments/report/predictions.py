@@ -20,6 +20,7 @@ PUBLISHED_CORRELATIONS = {  # with their 5th and 95th percentiles
     "bandit_regret": {"kl_marginal": "-0.01 (-0.23, 0.21)", "kl_joint": "0.73 (0.65, 0.81)"},
     "bsuite_loss": {"kl_marginal": "0.08 (-0.09, 0.29)", "kl_joint": "0.86 (0.80, 0.91)"},
 }
+PUBLISHED_EXTENT = {"bandit_regret": "at step 50,000", "bsuite_loss": "over the whole suite"}
 
 
 def kl_by_seed(runs: pd.DataFrame) -> pd.DataFrame:
@@ -66,7 +67,8 @@ def correlation_sections(
         return
     outcomes, theirs, rows = outcomes.loc[agents], PUBLISHED.reindex(agents), {}
     means = pd.DataFrame({"outcome": outcomes.mean(axis=1), "outcome_error": outcomes.sem(axis=1)})
-    figure, panels = canvas(2, width=10, ylabel=label)
+    figure, panels = canvas(2, width=10)
+    panels[0].set_ylabel(f"{label}\n(published: {PUBLISHED_EXTENT[published]})")
     colour = [colours(agents)[agent] for agent in agents]
     for axes, (kind, kind_label) in zip(panels, KINDS.items(), strict=True):
         scores = kl.pivot(index="agent", columns="seed", values=kind).loc[agents]
