@@ -120,8 +120,10 @@ class ObservationScale(nn.Module):
     def of_array(self, x: np.ndarray) -> np.ndarray:
         if self.standardises:
             x = _standardised(np, x, *self._arrays)
-        beyond = self._limit < math.inf and x.size and abs(x.item(abs(x).argmax())) > self._limit
-        return _squeezed(np, x, self._limit) if beyond else x
+        if self._limit < math.inf and x.size and abs(x.item(abs(x).argmax())) > self._limit:
+            x, beyond = x.copy(), np.flatnonzero(abs(x) > self._limit)  # a few, as a rule
+            x.put(beyond, _squeezed(np, x.take(beyond), self._limit))
+        return x
 
 
 def _squeezed(library: ModuleType, x: Any, limit: float) -> Any:
