@@ -1,10 +1,12 @@
 PYTHON ?= python3
+GPU_PYTHON ?= 3.12
+TEST_DEVICE ?= cuda
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e
 # pip compiles nothing, so Python must keep the bytecode of the few modules that it does import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all lint benchmark
+.PHONY: run test test-all test-gpu gpu-packages lint benchmark
 
 run: .venv/.installed
 	$(BIN)/python -m enndqn fit --config bsuite/epinet --env.id deep_sea/5 --env.max_episodes 400
@@ -14,6 +16,19 @@ test: .venv/.kernel
 
 test-all: .venv/.kernel
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m ''
+
+# It downloads nothing, and so takes the machine's own Python and its own build of torch.
+test-gpu:
+	PYTHONPATH=.gpu-packages $(PYTHON) -c "import torch; torch.zeros(1, device='$(TEST_DEVICE)')"
+	PYTHONPATH=.gpu-packages TEST_DEVICE=$(TEST_DEVICE) $(PYTHON) -m pytest -v tests/test_gpu.py
+
+# What a usual image for deep learning lacks, to copy to a GPU machine that has no network.
+gpu-packages:
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade -c constraints.txt \
+		--target .gpu-packages gymnasium farama-notifications shimmy bsuite dm-env immutabledict \
+		termcolor plotnine mizani jsonargparse docstring-parser typeshed-client importlib-resources
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade -c constraints.txt \
+		--target .gpu-packages --python-version $(GPU_PYTHON) --only-binary :all: dm-tree
 
 # mypy and import-linter cannot follow the package's mapping, so they get a copy laid out like the wheel.
 lint: .venv/.installed-dev

@@ -16,6 +16,7 @@ import yaml
 from enndqn.envs.bsuite_rules import is_logged
 from enndqn.experiments.sweep.plan import Sweep
 from enndqn.settings import configs
+from enndqn.storage import files
 from enndqn.storage.runs import RunFolder
 
 FILE = Path(__file__).parent.parent / "docs/results/runs.jsonl"
@@ -50,9 +51,8 @@ def save(out: Path, file: Path, sweeps: Sequence[str] = ()) -> None:
                 "env": {key: env[key] for key in ("kwargs", "wrappers", "num_envs") if key in env},
                 "tables": {table.name: thinned(table) for table in tables},
             }
-    file.write_text(
-        "".join(json.dumps(run, separators=",:") + "\n" for run in sorted(runs.items()))
-    )
+    lines = (json.dumps(run, separators=",:") + "\n" for run in sorted(runs.items()))
+    files.write(file, "".join(lines))
     print(f"{len(runs)} runs in {file}")
 
 

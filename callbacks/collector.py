@@ -1,6 +1,7 @@
 """Lines 3 to 10 of Algorithm 1: play the environment between updates."""
 
 import inspect
+import json
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -31,6 +32,7 @@ from enndqn.training.options import check_limits
 log = logging.getLogger(__name__)
 
 FIXED = ("id", "kwargs", "wrappers")  # The saved environments were made from these.
+PACE = ("num_envs", "steps_per_update", "updates_per_step")
 
 
 class Collector(LeanCallback):
@@ -98,8 +100,16 @@ class Collector(LeanCallback):
         self.recipe = replace(self.recipe, task_seed=pl_module.settings.seed)
         self._closer.enter_context(own_globals())
         pl_module.connect(self._open)
+        pl_module.save_hyperparameters(self._hyperparameters())
         check_limits(trainer, self.ending.max_episodes)
         self._closer.enter_context(CpuMode(pl_module.settings.threads))
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        """For the loggers, as plain data."""
+        env = {name: getattr(self.recipe, name) for name in FIXED} | {"id": self.recipe.name}
+        env |= {name: getattr(self, name) for name in PACE}
+        settings = {"model": self._module.settings.to_data(), "env": env}
+        return json.loads(json.dumps(settings, default=str, skipkeys=True))
 
     def _open(self, settings: Settings) -> dict[str, Any]:
         if self._pool is not None:

@@ -1,5 +1,6 @@
 """A policy, or a network's weights, from a saved file."""
 
+import copy
 import os
 from pathlib import Path
 
@@ -29,12 +30,10 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     weights = checkpoint["state_dict"]
     settings = blueprint.NetworkSettings(
         description["enn"],
-        description["torso"] if torso is None else torso,
+        description["torso"] if torso is None else copy.deepcopy(torso).requires_grad_(True),
         # Whether the torso trained decides whether the prior has its own copy.
         freeze_torso=not any(key.startswith("enn.prior.") for key in weights),
     )
-    if torso is not None:
-        torso.requires_grad_(True)
     spaces, loss = Spaces.from_data(description["spaces"]), LOSSES.make(description["loss"])
     summary = Memory(spaces).size if description.get("memory") else 0
     enn = blueprint.build(settings, spaces, loss.shape(spaces), summary)
@@ -44,6 +43,7 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     enn.load_state_dict(own["weights"], strict=False)
     policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
     policy.widening, policy.usual_reward = own["widening"], own.get("usual_reward", 0.0)
+    policy.longest_episode = own.get("longest_episode", 0)
     policy.settings = (
         checkpoint["enndqn"].get("likely_settings", {}) | checkpoint["enndqn"]["settings"]
     )

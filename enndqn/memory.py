@@ -102,9 +102,8 @@ class Memory(nn.Module):
     def after(self, state: Any, action: int, reward: float, reached: Observation) -> np.ndarray:
         return self.advance(state, action, np.array([reward], np.float32), _flat(reached))
 
-    def after_batch(self, x: Tensor, state: Tensor, reward: Tensor) -> Tensor:
-        """From states as a user holds them: the last action's number plus 1, and then ours."""
-        rows, width = x.shape[0], 1 + self.state_size
+    def check_batch(self, rows: int, state: Tensor, reward: Tensor) -> None:
+        width = 1 + self.state_size
         if state.shape != (rows, width) or reward.shape != (rows,):
             raise UserError(
                 f"For {rows} observations, state must be ({rows}, {width}) and reward ({rows},), "
@@ -112,6 +111,9 @@ class Memory(nn.Module):
             )
         if not torch.compiler.is_compiling() and not reward.isfinite().all():
             raise UserError("A reward is NaN or infinite.")
+
+    def after_batch(self, x: Tensor, state: Tensor, reward: Tensor) -> Tensor:
+        """From states as a user holds them: the last action's number plus 1, and then ours."""
         action = (state[:, 0].long() - 1).clamp(min=0)
         moved = self.advance(state[:, 1:], action, reward[:, None], x)
         return torch.where(state[:, :1] > 0, moved, self.begin(x))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,12 +22,14 @@ from enndqn.losses import Loss
 from enndqn.memory import Memory
 from enndqn.networks import ENN
 from enndqn.replay.observations import to_inputs
-from enndqn.replay.tensors import as_tensor, batch_of, flatten
+from enndqn.replay.tensors import as_tensor, batch_of, flatten, legal_of
 from enndqn.storage import checkpoints
 
 MEAN_OVER = 100  # indices behind the greedy policy's mean
+BLOCK = 2**15  # rows × their width, in a block of a batch
 
-_say_once = cache(logging.getLogger(__name__).warning)
+log = logging.getLogger(__name__)
+_say_once = cache(log.warning)
 
 
 class Prediction(NamedTuple):
@@ -53,8 +56,8 @@ class Policy(nn.Module):
 
     indices: Tensor
     _past: _Past | None
+    _steps: int
     _actions: Tensor
-    _mask_columns: Tensor
 
     def __init__(
         self,
@@ -75,14 +78,12 @@ class Policy(nn.Module):
         self.spaces = Spaces.from_data(description["spaces"])
         self.memory = Memory(self.spaces) if description.get("memory") else None
         self.usual_reward = 0.0  # which stands in for one that it is not told
+        self.longest_episode = 0  # in training, in steps; 0 if none ended
         self.reset()
         self._loss = loss  # which says what the network's outputs mean
-        for name, table in [
-            ("_actions", self.spaces.choices.table),
-            ("_mask_columns", self.spaces.choices.mask_columns),
-        ]:
-            self.register_buffer(name, torch.tensor(table), persistent=False)
+        self.register_buffer("_actions", torch.tensor(self.spaces.choices.table), persistent=False)
         self.register_buffer("indices", self._draw(MEAN_OVER, 0) if indices is None else indices)
+        self.eval()
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The best action, or with a mask the best legal one."""
@@ -92,7 +93,13 @@ class Policy(nn.Module):
             q = np.where(legal, q, -np.inf)
         elif self.widening["masked"]:
             _say_once("This policy was trained with action masks, and `act` was given none.")
-        self._past = _Past(state, int(q.argmax()), None)
+        self._past, self._steps = _Past(state, int(q.argmax()), None), self._steps + 1
+        if self.memory and self.longest_episode and self._steps == 2 * self.longest_episode + 1:
+            log.warning(
+                "This policy has acted %d times with no reset, and no episode in its training was "
+                "over %d steps. Its memory needs policy.reset() before each episode.",
+                *(self._steps, self.longest_episode),
+            )
         return self.spaces.choices.decode(self._past.action)
 
     def observe(self, action: Any, reward: float) -> None:
@@ -103,7 +110,7 @@ class Policy(nn.Module):
 
     def reset(self) -> None:
         """Begin an episode."""
-        self._past = None
+        self._past, self._steps = None, 0
 
     def initial_state(self, batch: int = 1) -> Tensor:
         """Zeros [batch, state size]. A row of them begins an episode."""
@@ -115,6 +122,7 @@ class Policy(nn.Module):
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
         index = self._draw(1, seed).to(self.indices.device)
         policy = Policy(self.enn, self.scale, self._unit, self._description, self._loss, index)
+        policy.longest_episode = self.longest_episode
         policy.environment, policy.widening = self.environment, self.widening
         policy.settings, policy.usual_reward = self.settings, self.usual_reward
         return policy
@@ -137,9 +145,8 @@ class Policy(nn.Module):
         self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
     ) -> Any:
         """`act` for a batch, in tensors only, so that `torch.export` can trace it."""
-        q, legal, state = self._batch_values(observations, action_mask, state, reward)
-        actions = self._actions[chosen := _best(q.mean(0), legal)]
-        return actions if state is None else (actions, _with_action(state, chosen))
+        actions, *state = self._in_blocks(self._choose, observations, action_mask, state, reward)
+        return (actions, *state) if state else actions
 
     def predict(
         self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
@@ -150,53 +157,73 @@ class Policy(nn.Module):
         """
         if isinstance(observations, list) and self.spaces.fields[0].path:  # of dicts or tuples
             observations = tree_map(Tensor.numpy, default_collate(observations))
-        q, legal, state = self._batch_values(observations, action_mask, state, reward)
-        chosen = _best(q.mean(0), legal)  # q is [indices, batch, actions]
-        agreement = (_best(q, legal) == chosen).float().mean(0)
+        parts = self._in_blocks(self._predict, observations, action_mask, state, reward)
+        if not isinstance(self.spaces.fields[0].of(observations), Tensor):
+            parts = tree_map(lambda each: each.cpu().numpy(), parts)
+        return Prediction(*parts) if self.memory is None else (Prediction(*parts[:4]), parts[4])
+
+    def _choose(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> list[Tensor]:
+        return [self._actions[chosen]]
+
+    def _predict(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> list[Tensor]:
+        agreement = (_best(q, legal) == chosen).float().mean(0)  # q is [indices, batch, actions]
         q = self._in_own_units(q, legal)
         spread = (q - q.mean(0)).square().mean(0).sqrt()
-        prediction = Prediction(self._actions[chosen], q.mean(0), spread, agreement)
-        result = prediction if state is None else (prediction, _with_action(state, chosen))
-        if isinstance(self.spaces.fields[0].of(observations), Tensor):
-            return result
-        return tree_map(lambda each: each.cpu().numpy(), result)
+        return [self._actions[chosen], q.mean(0), spread, agreement]
 
     def predictor(self) -> nn.Module:
         """`predict` as a module to export. It returns the four parts and any state as a tuple."""
         return _Predictor(self).eval()
 
-    def _batch_values(
-        self, observations: Any, action_mask: Any, state: Any, reward: Any
-    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    def _in_blocks(
+        self, read: Callable[..., list[Tensor]], observations: Any, mask: Any, *past: Any
+    ) -> list[Tensor]:
+        """What `read` makes of a batch's values, and then any memory's next state.
+
+        A row's activations under all the indices are some 50 KB, so rows go a block at a time.
+        """
         spaces, device = self.spaces, self.indices.device
         fields = spaces.vector_fields + spaces.image_fields
-        parts = {field: batch_of(field, observations, device) for field in fields}
-        x = torch.cat([flatten(*each) for each in parts.items()], dim=1)
-        legal = None
-        for mask in (action_mask, spaces.mask_field and parts[spaces.mask_field]):
-            if mask is not None:
-                own = as_tensor(mask, device) != 0
-                if spaces.choices.masks_each_entry(tuple(own.shape[1:])):
-                    own = own[:, self._mask_columns].all(-1)
-                legal = own.flatten(1) if legal is None else legal & own.flatten(1)
-        if legal is not None and not torch.compiler.is_compiling():  # An export cannot look.
-            if len(legal) != len(x):
-                raise UserError(f"There are {len(x)} observations, and {len(legal)} masks.")
-            if not legal.any(1).all():
-                raise UserError("The action_mask allows no action.")
-        if self.memory is not None:
-            if state is None:
+        parts = [batch_of(field, observations, device) for field in fields]
+        legal, past = legal_of(spaces, observations, mask, parts[0]), self._past_of(parts[0], *past)
+
+        def block(rows: slice) -> list[Tensor]:
+            x = torch.cat(
+                [flatten(f, each[rows]) for f, each in zip(fields, parts, strict=True)], 1
+            )
+            allowed = None if legal is None else legal[rows]
+            if self.memory is not None:
+                state = self.memory.after_batch(x, *(each[rows] for each in past))
+                x = torch.cat([self.memory.summary(state), x], dim=1)
+            q = self._loss.values(self.enn, self.scale(x), self.indices)
+            results = read(q, allowed, chosen := _best(q.mean(0), allowed))
+            return results if self.memory is None else [*results, _with_action(state, chosen)]
+
+        size = max(BLOCK // max(64, spaces.actions, spaces.size // 16), 1)
+        if torch.compiler.is_compiling() or len(parts[0]) <= size:
+            return block(slice(None))
+        # Filled in place, since small results kept between large temporaries fragment the heap.
+        whole = [each.new_empty(len(parts[0]), *each.shape[1:]) for each in block(slice(1))]
+        for start in range(0, len(parts[0]), size):
+            rows = slice(start, start + size)
+            for out, result in zip(whole, block(rows), strict=True):
+                out[rows] = result
+        return whole
+
+    def _past_of(self, batch: Tensor, state: Any, reward: Any) -> tuple[Tensor, ...]:
+        if self.memory is None:
+            if state is not None or reward is not None:
                 raise UserError(
-                    "This policy has memory. Begin with state=policy.initial_state(batch)."
+                    "state and reward are for a policy that was trained with model.memory."
                 )
-            if reward is None:
-                reward = torch.full_like(x[:, 0], self._assumed_reward())
-            given = (as_tensor(each, device).float() for each in (state, reward))
-            state = self.memory.after_batch(x, *given)
-            x = torch.cat([self.memory.summary(state), x], dim=1)
-        elif state is not None or reward is not None:
-            raise UserError("state and reward are for a policy that was trained with model.memory.")
-        return self._loss.values(self.enn, self.scale(x), self.indices), legal, state
+            return ()
+        if state is None:
+            raise UserError("This policy has memory. Begin with state=policy.initial_state(batch).")
+        if reward is None:
+            reward = torch.full(batch.shape[:1], self._assumed_reward())
+        state, reward = (as_tensor(each, batch.device).float() for each in (state, reward))
+        self.memory.check_batch(batch.shape[0], state, reward)
+        return state, reward
 
     def _assumed_reward(self) -> float:
         if not torch.compiler.is_compiling():
@@ -228,6 +255,7 @@ class Policy(nn.Module):
             "indices": self.indices,
             "widening": self.widening,
             "usual_reward": self.usual_reward,
+            "longest_episode": self.longest_episode,
         }
         checkpoint = {
             "format_version": checkpoints.FORMAT,

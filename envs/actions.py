@@ -77,21 +77,28 @@ class Actions:
             raise UserError(f"The action {action} is outside its space.")
         return number
 
-    def masks_each_entry(self, shape: tuple[int, ...]) -> bool:
-        """Whether a mask lists each entry's values in turn, rather than the combinations."""
-        if shape not in ((sum(self.counts),), (self.count,), self.counts):
-            forms = dict.fromkeys([(sum(self.counts),), self.counts])
-            wanted = " or ".join(map(str, forms))
-            raise UserError(f"action_mask has shape {shape}; it must be {wanted}.")
-        return len(self.counts) > 1 and shape == (sum(self.counts),)
+    def check_masks(self, masks: Any) -> np.ndarray:
+        """Masks [batch, …] as an array. Every way in passes through here."""
+        try:
+            if isinstance(masks, tuple) and self.shape is not None:  # Gymnasium's: one an entry
+                masks = np.concatenate(masks, -1)
+            masks = np.asarray(masks)
+        except ValueError as error:
+            raise UserError(f"action_mask is not an array: {error}") from error
+        kind = masks.dtype.kind
+        if kind not in "buif" or (kind in "if" and not ((masks >= 0) & (masks < np.inf)).all()):
+            raise UserError(f"action_mask must hold 0 for illegal and 1 for legal, not {masks}.")
+        return masks
 
-    def legal(self, mask: Any) -> np.ndarray:
-        """bool [count]."""
-        if isinstance(mask, tuple) and self.shape is not None:  # Gymnasium's: one for each entry
-            mask = np.hstack(mask)
-        mask = np.asarray(mask)
-        if mask.dtype.kind not in "buif" or (mask.dtype.kind in "if" and not (mask >= 0).all()):
-            raise UserError(f"action_mask must hold 0 for illegal and 1 for legal, not {mask}.")
-        if self.masks_each_entry(mask.shape):
-            return mask[self.mask_columns].all(1)
-        return mask.ravel() != 0
+    def legal(self, masks: Any) -> Any:
+        """Arrays or tensors [batch, …] -> bool [batch, count].
+
+        A mask lists each entry's values in turn, or else the combinations.
+        """
+        shape, values = tuple(masks.shape[1:]), (sum(self.counts),)
+        if shape not in (values, (self.count,), self.counts):
+            wanted = " or ".join(map(str, dict.fromkeys([values, self.counts])))
+            raise UserError(f"action_mask has shape {shape}; it must be {wanted}.")
+        if len(self.counts) > 1 and shape == values:
+            return (masks != 0)[:, self.mask_columns].all(-1)
+        return (masks != 0).reshape(-1, self.count)

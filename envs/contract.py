@@ -84,7 +84,11 @@ def as_reward(reward: Any) -> float:
 
 
 def as_flag(name: str, flag: Any) -> bool:
-    return flag if isinstance(flag, bool) else bool(_lone_number(name, flag))
+    if isinstance(flag, bool):
+        return flag
+    if not (number := _lone_number(name, flag)).is_integer():  # such as NaN, or a discount
+        raise UserError(f"{name} must be true or false, not {number}.")
+    return bool(number)
 
 
 def _lone_number(name: str, value: Any) -> float:
@@ -97,10 +101,14 @@ def _lone_number(name: str, value: Any) -> float:
 
 
 def statistics_of(info: dict[str, Any]) -> dict[str, float]:
-    """The numbers that an episode's last `info` gives as `is_success`, or under `episode`."""
-    own = info.get("episode")
+    """The numbers that an episode's last `info` gives as `is_success`, or under `episode`.
+
+    `task_score` is the return as RecordEpisodeStatistics saw it, before any later wrapper.
+    """
     found = {"is_success": info["is_success"]} if "is_success" in info else {}
-    found |= {key: own[key] for key in own if key not in _OURS} if isinstance(own, dict) else {}
+    if isinstance(given := info.get("episode"), dict):
+        found |= {"task_score": np.ravel(given["r"])[0]} if np.size(given.get("r", ())) == 1 else {}
+        found |= {key: value for key, value in given.items() if key not in _OURS}
     return {
         re.sub(r"\W", "_", str(name)): float(value)  # which is fit for a column's name
         for name, value in found.items()

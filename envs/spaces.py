@@ -2,6 +2,7 @@
 
 import logging
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property, reduce
@@ -32,6 +33,9 @@ class Observation(NamedTuple):
     def is_like(self, other: "Observation | None") -> bool:
         """Whether the two are the same, but for their masks."""
         return other is not None and all(map(np.array_equal, self[:2], other[:2]))
+
+    def checksum(self, first_input: int = 0) -> int:
+        return zlib.crc32(self.pixels.data, zlib.crc32(self.vector[first_input:].data))
 
     @property
     def is_dead_end(self) -> bool:
@@ -136,15 +140,17 @@ class Spaces:
             raise UserError("The environment's observations are empty. Check env.kwargs.")
         return described
 
-    def require_same(self, observations: Space, actions: Space, owner: str) -> None:
+    def require_same(
+        self, observations: Space, actions: Space, owner: str, other: str = "this environment"
+    ) -> None:
         grids = any(field.kind == "grid" for field in self.fields)
         if Spaces.of(observations, actions, grids) != self:
             shapes = ", ".join(
                 f"{field.kind} {field.counts or field.shape}" for field in self.fields
             )
             raise UserError(
-                f"{owner} takes {shapes} and has {self.actions} actions, which does not fit this "
-                f"environment's {observations} and {actions}."
+                f"{owner} takes {shapes} and has {self.actions} actions, which does not fit "
+                f"{other}'s {observations} and {actions}."
             )
 
     def to_data(self) -> dict[str, Any]:
@@ -196,10 +202,11 @@ class Spaces:
         return first.image_shape if first.kind == "image" else first.shape or (1,)
 
     def encode(self, observation: Any, action_mask: Any = None) -> Observation:
-        legal = None if action_mask is None else self.choices.legal(action_mask)
-        if self.mask_field is not None:
-            own = self.choices.legal(self.mask_field.of(observation))
-            legal = own if legal is None else legal & own
+        legal = None
+        for mask in (action_mask, self.mask_field and self.mask_field.of(observation)):
+            if mask is not None:
+                (allowed,) = self.choices.legal(self.choices.check_masks(mask)[None])
+                legal = allowed if legal is None else legal & allowed
         vector = _join(self.vector_fields, observation, _NO_VECTOR)
         return Observation(vector, _join(self.image_fields, observation, _NO_PIXELS), legal)
 

@@ -1,6 +1,7 @@
 import gzip
 import os
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +22,9 @@ def pytest_configure(config):
     os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
     # Ray stays on loopback, and sends no usage report.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    os.environ["PYTHONPATH"] = str(config.rootpath)  # for tests.toy_envs in other processes
+    paths = config.rootpath, *map(Path, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    # For tests.toy_envs in other processes.
+    os.environ["PYTHONPATH"] = os.pathsep.join(str(each.absolute()) for each in paths)
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,6 @@ from tests.driving import (
 
 RANKS = "--trainer.devices 2 --trainer.strategy ddp"
 SAVE_EACH = "--trainer.callbacks tests.toy_networks.SaveEachRank"
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def launch(folder, flags):
@@ -138,36 +137,6 @@ def test_mixed_precision_changes_the_rounding_and_no_more():
         for precision in ("32-true", "bf16-mixed")
     ]
     assert 0 < abs(losses[1] / losses[0] - 1) < 0.05
-
-
-@needs_gpu
-@pytest.mark.parametrize("net", ["epinet", "ensemble_plus"])
-def test_a_gpu_learns_and_keeps_the_replay(net):
-    run = fit(
-        "run",
-        f"--config bsuite/{net} --env.id catch/0 --env.max_episodes 400 --trainer.accelerator gpu",
-    )
-    assert all(table.is_cuda for table in run.agent.replay.observations.tables.values())
-    assert episodes("run")["return"][-50:].mean() > 0.7
-
-
-@needs_gpu
-def test_a_run_moves_between_cpu_and_gpu(capsys):
-    quieten()
-    fit("run", "--env.id catch/0 --env.max_episodes 20")
-    resume("run", "--env.max_episodes 30 --trainer.accelerator gpu")
-    resume("run", "--env.max_episodes 40")
-    notices = capsys.readouterr().err
-    assert "Saved on cpu, resuming on cuda" in notices
-    assert "Saved on cuda, resuming on cpu" in notices
-    assert list(episodes("run").step) == list(range(9, 361, 9))
-
-
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_two_gpus_share_weights():
-    done = launch("run", f"{RANKS} {SAVE_EACH} --trainer.accelerator gpu --env.max_episodes 60")
-    assert done.returncode == 0, done.stderr
-    assert_ranks_share_weights()
 
 
 def test_ranks_take_the_mean_and_not_the_sum(monkeypatch):

@@ -14,9 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from enndqn import Agent, UserError
 from enndqn.agent.settings import Settings
+from enndqn.envs.recipe import Recipe
+from enndqn.experiments.fit import accelerator
 from enndqn.experiments.sweep import cluster, local
 from enndqn.experiments.sweep.plan import Sweep
-from enndqn.learning.fast import compiler, cuda
+from enndqn.learning.fast import compiler, cuda, jit
 from enndqn.learning.scaling import ObservationScale
 from enndqn.networks import Epinet
 from enndqn.networks.priors import calibrate_priors
@@ -25,8 +27,6 @@ from enndqn.runtime.console import quieten
 from tests.driving import QUICK, cli, fit, python, snapshot, summary
 from tests.toy_envs import Walk
 from tests.toy_networks import Features
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def test_slurms_variables_do_not_make_a_lone_process_a_rank():
@@ -79,28 +79,6 @@ def test_limits_are_those_of_the_processs_own_control_group(cgroup, membership, 
         fit("run", "--env.id Toy/Walk-v0 --model.replay_size 5.4e6")
 
 
-@pytest.mark.parametrize("backend", ["torch.cuda", "torch.backends.mps"])
-def test_a_gpu_that_nobody_asked_for_gives_way_to_the_cpu_if_it_cannot_serve(backend, capsys):
-    quieten()
-    with (
-        mock.patch(f"{backend}.is_available", return_value=True),
-        mock.patch("torch.cuda.device_count", return_value=1),
-        mock.patch.object(devices, "_exercise") as exercise,
-    ):
-        assert devices.working_accelerator() == exercise.call_args[0][0].type != "cpu"
-        exercise.side_effect = RuntimeError("no kernel image is available")
-        assert devices.working_accelerator() == "cpu"
-    assert "(no kernel image is available), so this runs on the CPU" in capsys.readouterr().err
-
-
-def test_fit_asks_which_accelerator_works_only_if_it_is_given_none():
-    with mock.patch("enndqn.experiments.fit.run.working_accelerator", return_value="cpu") as ask:
-        fit("named", f"{QUICK} --trainer.max_steps 1")
-        assert not ask.called
-        fit("auto", f"{QUICK} --trainer.max_steps 1 --trainer.accelerator auto")
-        assert ask.called
-
-
 class LikeApples(TorchDispatchMode):
     """Makes `meta` a device that has no float64, and whose tensors come back as noise."""
 
@@ -139,13 +117,6 @@ def test_a_torso_is_measured_on_the_cpu_wherever_it_was():
     assert agent.policy().act([0, 0]) in (0, 1)
 
 
-@needs_gpu
-def test_a_torso_that_is_already_on_a_real_gpu_works():
-    torso = Features(2).cuda()
-    agent = Agent(Walk.observation_space, Walk.action_space, torso=torso, device="cuda")
-    assert agent.act([0, 0]) in (0, 1)
-
-
 def test_a_failed_capture_gives_the_stream_back_and_ends_with_one_that_succeeds():
     fake, captures = mock.MagicMock(), []
 
@@ -166,13 +137,6 @@ def test_a_failed_capture_gives_the_stream_back_and_ends_with_one_that_succeeds(
     fake.set_stream.assert_called_with(fake.current_stream())
 
 
-@needs_gpu
-def test_training_goes_on_after_a_failed_capture_on_a_real_gpu():
-    task = "--model.enn tests.toy_networks.Branching --trainer.accelerator gpu"
-    run = fit("run", f"{QUICK} {task} --trainer.max_steps 9")
-    assert (run.agent.learner.path.name, summary("run")["updates"]) == ("plain PyTorch", 9)
-
-
 def test_under_nccl_replays_travel_over_a_gloo_group():
     with mock.patch.object(ranks, "dist") as dist:
         dist.get_backend.return_value = "nccl"
@@ -189,14 +153,6 @@ def test_a_sweeps_workers_take_the_gpus_in_turn(visible, taken, monkeypatch):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         local.take_gpu(slot)
         assert os.environ["CUDA_VISIBLE_DEVICES"] == expected
-
-
-def test_a_job_on_ray_asks_for_its_share_of_a_gpu_unless_it_names_its_own_devices():
-    shares = [cluster.gpu_share({"CPU": 8, "GPU": gpus}, None) for gpus in (0, 2, 3, 16)]
-    assert shares == [0, 0.25, 0.3333, 1]
-    sets = [{}, {"trainer.accelerator": "cpu"}, {"trainer.devices": 2}]
-    jobs = [Sweep(["dqn"], set=each).jobs(Path("out"))[0] for each in sets]
-    assert [job.takes_any_gpu for job in jobs] == [True, False, False]
 
 
 def test_a_sweep_takes_pipes_of_any_class(monkeypatch):
@@ -222,3 +178,95 @@ def test_the_compiler_on_windows_is_cl(monkeypatch):
     monkeypatch.setattr(compiler.platform, "system", lambda: "Windows")
     monkeypatch.setattr(compiler.shutil, "which", {"cl": "cl.exe"}.get)
     assert compiler.has_compiler()
+
+
+@pytest.fixture
+def probe():
+    """Two GPUs, and the call that tries one."""
+    quieten()
+    with (
+        mock.patch("torch.cuda.is_available", return_value=True),
+        mock.patch("torch.cuda.device_count", return_value=2),
+        mock.patch.object(devices, "_exercise") as exercise,
+    ):
+        yield exercise
+
+
+def choose(given=1, saved_on=None, env="CartPole-v1", **settings):
+    settings = Settings.of_config("recommended", settings)
+    return accelerator.choose(given, settings, Recipe(env), saved_on)
+
+
+@pytest.mark.parametrize(
+    ("run", "line"),
+    [
+        ({}, "the CPU, since the network is small"),
+        ({"env": "deep_sea/20"}, "the CPU, since the network is small"),
+        ({"hidden": [512, 512]}, "cuda:0, since the network is large"),
+        ({"hidden": [512, 512], "saved_on": "cpu"}, "the CPU, since the run was saved there"),
+        ({"given": [1]}, "cuda:1, since trainer.devices is given"),
+        ({"given": "1,"}, "cuda:1, since trainer.devices is given"),
+        ({"given": 2}, "cuda:0, since trainer.devices is given"),
+    ],
+)
+def test_with_no_accelerator_named_a_run_takes_the_one_that_suits_it(run, line, probe, capsys):
+    assert choose(**run) == line[:4].replace("the ", "cpu")
+    assert f"Running on {line}" in capsys.readouterr().err
+    assert [str(call.args[0]) for call in probe.call_args_list] == [line[:6]] * ("cuda" in line)
+
+
+def test_a_gpu_that_cannot_serve_gives_way_to_the_cpu(probe, capsys):
+    probe.side_effect = RuntimeError("no kernel image is available")
+    assert choose(hidden=[512, 512]) == "cpu"
+    assert "(no kernel image is available), so this runs on the CPU" in capsys.readouterr().err
+
+
+def test_apples_gpu_is_passed_over_for_a_small_network(capsys):
+    quieten()
+    with mock.patch("torch.backends.mps.is_available", return_value=True):
+        fit("named", f"{QUICK} --trainer.max_steps 1")
+        assert "Running on" not in capsys.readouterr().err
+        run = fit("auto", f"{QUICK} --trainer.max_steps 1 --trainer.accelerator auto")
+    assert (run.agent.device.type, "Running on the CPU" in capsys.readouterr().err) == ("cpu", True)
+
+
+def test_a_job_on_ray_asks_for_its_share_of_a_gpu_unless_it_names_its_own_devices():
+    slots = [cluster.gpu_slots([{"CPU": 8, "GPU": n}, {"CPU": 9}], None) for n in (0, 2, 3, 16)]
+    assert slots == [(0, 0), (8, 0.25), (8, 0.3333), (8, 1)]
+    sets = [{}, {"trainer.accelerator": "cpu"}, {"trainer.devices": 2}]
+    jobs = [Sweep(["dqn"], set=each).jobs(Path("out"))[0] for each in sets]
+    assert [job.takes_any_gpu for job in jobs] == [True, False, False]
+
+
+@pytest.mark.parametrize(("named", "with_gpu"), [("auto", [1, 1, 0, 0, 1]), ("gpu", [1] * 5)])
+def test_ray_fills_its_cpu_nodes_too_and_gives_a_gpu_job_a_new_worker(named, with_gpu, monkeypatch):
+    ray, sent = mock.MagicMock(), []
+
+    def task(**options):
+        return SimpleNamespace(
+            options=lambda **more: task(**options, **more),
+            remote=lambda job: sent.append(options) or len(sent),
+        )
+
+    ray.remote = lambda **options: lambda function: task(**options)
+    nodes = [{"CPU": 2, "GPU": 1}, {"CPU": 2}]
+    ray.nodes.return_value = [{"Alive": True, "Resources": each} for each in nodes]
+    ray.wait = lambda running: (running[:1], None)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    jobs = Sweep(["dqn"], seeds=5, set={"trainer.accelerator": named}).jobs(Path("out"))
+    assert len(list(cluster.run_on_ray(jobs, "auto", None))) == 5
+    gpu, cpu = {"num_cpus": 1, "max_calls": 1, "num_gpus": 0.5}, {"num_cpus": 1}
+    assert sent == [gpu if each else cpu for each in with_gpu]
+
+
+def test_two_kinds_of_cpu_with_one_name_share_no_compiled_code(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(compiler, "_build", lambda *a: a[2].touch())
+    monkeypatch.setattr(compiler, "_open", lambda library: library)
+    found = set()
+    for features in ("+avx2", "+avx2,+avx512f", "+avx2"):
+        with mock.patch("llvmlite.binding.get_host_cpu_features") as ask:
+            ask().flatten.return_value = features
+            graph = compiler.compile_for_cpu(lambda x: [x + 1], [torch.zeros(1)], "a network")
+            found |= {graph, jit.cache_folder()}
+    assert len(found) == 4

@@ -1,6 +1,5 @@
 """Lines 4 and 8 of Algorithm 1: indices for each episode, and the best actions under them."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -95,10 +94,7 @@ class Actor:
 
     def _revisits(self, visited: set[int], observation: Observation) -> bool:
         """A greedy agent that is back where it was would only go round again."""
-        key = zlib.crc32(
-            observation.pixels.data, zlib.crc32(observation.vector[self._lasting :].data)
-        )
-        if key in visited:
+        if (key := observation.checksum(self._lasting)) in visited:
             return True
         if len(visited) >= LONGEST_LOOP:
             visited.clear()

@@ -10,6 +10,7 @@ import torch
 
 from enndqn.agent import logs, state
 from enndqn.agent.algorithm import Algorithm
+from enndqn.agent.continuity import Continuity
 from enndqn.agent.settings import Settings
 from enndqn.envs.contract import as_flag, as_reward
 from enndqn.envs.spaces import Observation, Spaces
@@ -54,12 +55,17 @@ class Agent(Algorithm):
         self.cpu_mode = CpuMode(settings.threads)
         self._asked: Observation | None = None  # what `act` was last given, with its mask
         self._reached: Observation | None = None  # where the episode has got to
+        # The user's object for the present state, and what it held before the environment's step,
+        # which may change it in place.
+        self._current: tuple[Any, Observation] | None = None
+        self._continuity = Continuity()
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action to take while learning. For the greedy one, use `policy()`."""
         self._asked = self.spaces.encode(observation, action_mask)
         if self._asked.is_dead_end:
             raise UserError("The action_mask allows no action.")
+        self._current = observation, self._asked
         with self.cpu_mode:
             return self.spaces.choices.decode(self.choose([self._asked])[0])
 
@@ -74,7 +80,9 @@ class Agent(Algorithm):
         next_action_mask: Any = None,
     ) -> None:
         """Record a step. The action need not be the one that `act` chose."""
-        spaces, seen = self.spaces, self.spaces.encode(observation)
+        spaces, (given, seen) = self.spaces, self._current or (None, None)
+        if seen is None or observation is not given:
+            seen = spaces.encode(observation)
         number, reward = spaces.choices.encode(action), as_reward(reward)
         terminated, truncated = as_flag("terminated", terminated), as_flag("truncated", truncated)
         reached = None if terminated else spaces.encode(next_observation, next_action_mask)
@@ -82,6 +90,8 @@ class Agent(Algorithm):
             if not truncated:
                 raise UserError("The next_action_mask allows no action in mid-episode.")
             reached = None
+        if self.memory:
+            self._continuity.check(self._reached, seen)
         if seen.is_like(self._asked):
             seen = self._asked or seen
         if not seen.is_like(self._reached):  # The loop has reset the environment, or has several.
@@ -93,6 +103,7 @@ class Agent(Algorithm):
         if terminated or truncated:
             self.end_episode(0)
         self._reached = None if truncated else reached
+        self._current = self._reached and (next_observation, self._reached)
         with self.cpu_mode:
             self.count_steps(1)
 
@@ -123,6 +134,7 @@ class Agent(Algorithm):
         state.restore(self, saved)
         loop = checkpoints.unpack(saved["loop"])
         self._asked, self._reached = (each and Observation(*each) for each in loop)
+        self._current = None
 
     def __reduce__(self) -> Any:
         """A copy is built afresh. Copied one by one, the views of the weights would come apart."""

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 
 from enndqn.agent import health
 from enndqn.agent.actor import Actor
+from enndqn.agent.continuity import Continuity
 from enndqn.agent.health import Health
 from enndqn.agent.logs import Logged
 from enndqn.agent.settings import Settings
@@ -54,6 +55,7 @@ class Algorithm:
     ) -> None:
         self.spaces, self.settings, self.device, self.ranks = spaces, settings, device, ranks
         self.steps = 0  # transitions that each rank has collected
+        self.longest_episode = 0  # in steps, where there is a memory
         self.environment = environment
         self.edition = "recommended"  # the config that this name meant when the run began
         self.loss: Loss = LOSSES.make(settings.loss)
@@ -137,9 +139,13 @@ class Algorithm:
         """They count as steps, so enough of them take the place of the warm-up."""
         observations: list[Observation] = []
         steps, goes_on, trace = [], False, Trace(self.memory)
+        continuity, expected = Continuity(), None
         for each in logs:
+            if self.memory:
+                continuity.check(expected, each.observation)
+                expected = None if each.ends else each.reached
             if not goes_on:
-                trace.forget()
+                self._end_trace(trace)
             seen, reached = trace.step(*each[:4])
             seen, reached = self.loss.stored(seen, each.action, each.reward, reached)
             if goes_on and seen.is_like(observations[-1]):  # Each observation is stored once.
@@ -158,9 +164,13 @@ class Algorithm:
 
     def end_episode(self, copy: int) -> None:
         self.replay.end_episode(copy)
-        self.traces[copy].forget()
+        self._end_trace(self.traces[copy])
         self.actor.begin_episode(copy)  # 4
         self.health.begin_episode(copy, self.steps)
+
+    def _end_trace(self, trace: Trace) -> None:
+        self.longest_episode = max(self.longest_episode, trace.length)
+        trace.forget()
 
     def count_steps(self, steps: int) -> None:
         """Line 12. The scale and the prior are calibrated as the random steps end (section 6.2)."""
@@ -255,6 +265,7 @@ class Algorithm:
         policy = Policy(enn.cpu(), scale.cpu(), self.unit, self.description, self.loss)
         policy.environment, policy.widening = self.environment() or None, self.widening
         policy.settings, policy.usual_reward = self.settings.to_data(), self.usual_reward
+        policy.longest_episode = self.longest_episode
         return policy
 
     @property

@@ -1,5 +1,6 @@
 """Recorded transitions, from arrays, an .npz or a Minari dataset, checked row by row."""
 
+import logging
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -100,7 +101,7 @@ def read(source: str, spaces: Spaces) -> list[Logged]:
     if path.is_file() or path.suffix.lower() == ".npz":
         return transitions(spaces, _from_npz(path))
     logged = []
-    for number, arrays in enumerate(_from_minari(source)):
+    for number, arrays in enumerate(_from_minari(source, spaces)):
         try:
             logged += transitions(spaces, arrays)
         except UserError as error:
@@ -136,17 +137,28 @@ def _with_positions(parts: Any) -> Any:
     return parts | {int(key): each for key, each in parts.items() if key.isdecimal()}
 
 
-def _from_minari(id: str) -> Iterator[dict[str, Any]]:
+def _from_minari(id: str, spaces: Spaces) -> Iterator[dict[str, Any]]:
     try:
         import minari
+        from minari.dataset.minari_storage import is_image_space
 
         dataset = minari.load_dataset(id, download=False)
     except ImportError as error:
         raise UserError(
             f"{id} is no file. A Minari dataset needs: pip install '.[minari]'."
         ) from error
-    except (FileNotFoundError, ValueError) as error:
+    except FileNotFoundError as error:
         raise UserError(f"{id} is neither a file nor a local Minari dataset.") from error
+    except ValueError as error:
+        raise UserError(f"{id} is no file, and Minari refuses it: {error}") from error
+    spaces.require_same(dataset.observation_space, dataset.action_space, "This run", id)
+    images = (field.of(dataset.observation_space) for field in spaces.fields)
+    if getattr(dataset.storage, "jpeg_encoding", True) and any(map(is_image_space, images)):
+        logging.getLogger(__name__).warning(
+            "%s stores its images as JPEG, so their pixels differ from those that the environment "
+            "gave. For exact ones, record it with jpeg_encoding=False.",
+            id,
+        )
     for episode in dataset.iterate_episodes():
         arrays = {name: getattr(episode, name) for name in REQUIRED if name != "next_observations"}
         states = {"observations": episode.observations}  # One more than there are steps.

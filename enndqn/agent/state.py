@@ -45,6 +45,7 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
                 "unit": agent.unit,
                 "widening": agent.widening,
                 "usual_reward": agent.usual_reward,
+                "longest_episode": agent.longest_episode,
             },
             "ranks": agent.ranks.gather_to_first(own),
         },
@@ -67,6 +68,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
         )
     load_weights(agent.enn, agent.scale, state["state_dict"])
     agent.steps, agent.edition = saved["steps"], saved["edition"]
+    agent.longest_episode = saved["policy"].get("longest_episode", 0)
     agent.health.begin_episode(slice(None), agent.steps)
     agent.learner.load_state_dict(saved["learner"])
     agent.learner.optimiser.load_state_dict(state)

@@ -15,6 +15,7 @@ class Trace:
         self._memory = memory
         self._at: Observation | None = None  # the latest observation
         self._state = self._vector = np.zeros(0, np.float32)  # there, and with its summary
+        self.length = 0
 
     def recall(self, observation: Observation) -> Observation:
         """With its summary. Any observation but the latest is read as an episode's first."""
@@ -38,7 +39,7 @@ class Trace:
         if self._memory is None:
             return observation, reached
         state, before = self._look(observation)
-        self._at = reached
+        self._at, self.length = reached, self.length + 1
         if reached is None:
             return before, None
         self._state = self._memory.after(state, action, reward, reached)
@@ -46,11 +47,13 @@ class Trace:
         return before, Observation(self._vector, *reached[1:])
 
     def forget(self) -> None:
-        self._at = None
+        self._at, self.length = None, 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"at": self._at and tuple(self._at), "state": self._state, "vector": self._vector}
+        at = self._at and tuple(self._at)
+        return {"at": at, "state": self._state, "vector": self._vector, "length": self.length}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._at = state["at"] and Observation(*state["at"])
         self._state, self._vector = state["state"], state["vector"]
+        self.length = state.get("length", 0)

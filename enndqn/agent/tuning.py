@@ -36,8 +36,7 @@ def start_from(agent: Algorithm, source: dict[str, Any], keep_replay: bool) -> N
     # Its prior is calibrated, and it can do better than random steps.
     agent.steps = agent.settings.random_steps
     if "ranks" not in saved:
-        for _ in range(2 * before["normalise_rewards"]):  # twice, or it would pass for an outlier
-            agent.reward_scale.observe(saved["policy"]["unit"])
+        agent.reward_scale.inherited = saved["policy"]["unit"] * before["normalise_rewards"]
         return
     own = saved["ranks"][agent.ranks.rank % len(saved["ranks"])]
     agent.reward_scale.load_state_dict(own["reward_scale"])

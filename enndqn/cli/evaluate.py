@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
+import numpy as np
 import torch
 from jsonargparse import ArgumentParser
 
@@ -14,6 +15,8 @@ from enndqn.envs.recipe import Recipe, canonical_id
 from enndqn.errors import UserError
 from enndqn.experiments import flags
 from enndqn.loading import load
+
+SHORTEST_SIDE = 200  # of a video, in pixels
 
 
 def make_parser() -> ArgumentParser:
@@ -45,7 +48,19 @@ def _recipe(own: dict[str, Any] | None, changes: dict[str, Any]) -> Recipe:
     return replace(recipe, **changes)
 
 
+class _VideoFrames(gymnasium.Wrapper):
+    """Some games, such as MinAtar's, render a few pixels as floats, which a video shows black."""
+
+    def render(self) -> Any:
+        frame = np.asarray(self.env.render())
+        if frame.dtype.kind in "fb" and frame.max() <= 1:
+            frame = (frame * 255.0).round()
+        zoom = -(-SHORTEST_SIDE // min(frame.shape[:2]))
+        return frame.astype(np.uint8).repeat(zoom, 0).repeat(zoom, 1)
+
+
 def _recorded(recipe: Recipe, folder: Path) -> gymnasium.Env:
+    folder = folder.expanduser()
     if any(folder.glob("evaluation-episode-*.mp4")):
         raise UserError(f"{folder} already holds videos. Give --video another folder.")
     cannot = UserError(f"{recipe.id} cannot render rgb_array frames, so leave out --video.")
@@ -56,7 +71,7 @@ def _recorded(recipe: Recipe, folder: Path) -> gymnasium.Env:
             raise cannot
     try:
         return gymnasium.wrappers.RecordVideo(
-            recipe.make(render_mode="rgb_array"),
+            _VideoFrames(recipe.make(render_mode="rgb_array")),
             str(folder),
             lambda _: True,
             name_prefix="evaluation",
@@ -68,7 +83,7 @@ def _recorded(recipe: Recipe, folder: Path) -> gymnasium.Env:
 def main(arguments: list[str]) -> None:
     options = flags.parse(make_parser(), flags.expand(arguments, "evaluate"))
     torch.set_num_threads(1)
-    policy = load(Path(options.ckpt_path).expanduser())
+    policy = load(options.ckpt_path)
     recipe = _recipe(policy.environment, options.env.as_dict())
     torch.manual_seed(options.seed)  # for an environment that draws from it
     with recipe.make() if options.video is None else _recorded(recipe, Path(options.video)) as env:

@@ -48,7 +48,7 @@ The agent
 
 Devices and checkpoints
   --trainer.devices N         processes on this machine, with --trainer.strategy ddp
-  --trainer.accelerator NAME  cpu, gpu or auto
+  --trainer.accelerator NAME  cpu or gpu (default: whichever suits the network)
   --checkpoint.every_seconds  time between checkpoints (default 60)
   --evaluation.every_n_steps  evaluate this often, and keep checkpoints/best.ckpt
 

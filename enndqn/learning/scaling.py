@@ -152,6 +152,7 @@ class RewardScale:
         self.best, self.largest = -math.inf, 0.0
         self.usual_best, self.usual_largest = -math.inf, 0.0  # of all but the very largest
         self.hope = hope  # by which the prior was enlarged
+        self.inherited = 0.0  # the unit of a policy that the run started from
 
     def observe(self, reward: float) -> None:
         if abs(reward) > self.largest:
@@ -183,6 +184,8 @@ class RewardScale:
 
     @property
     def unit(self) -> float:
+        if self.inherited:
+            return max(self.inherited, self.usual_largest if self._bears else self.largest)
         unit = _unit(self.best, self.largest)
         return min(unit, _unit(self.usual_best, self.usual_largest)) if self._bears else unit
 

@@ -63,7 +63,7 @@ def build(
     inputs, outputs = shape
     generator, torso = Generator().manual_seed(derive(settings.seed, "network")), None
     if settings.torso is not None:
-        torso = TORSOS.make(settings.torso).cpu()
+        torso = copy.deepcopy(TORSOS.make(settings.torso)).cpu()  # It may wrap a user's module.
         if settings.freeze_torso:
             torso.requires_grad_(False)
         if inputs == spaces.size:

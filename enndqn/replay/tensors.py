@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from enndqn.envs.spaces import GRID_SCALE, Field
+from enndqn.envs.spaces import GRID_SCALE, Field, Spaces
 from enndqn.errors import UserError
 
 
 def as_tensor(value: Any, device: torch.device) -> Tensor:
     try:
-        return (value if isinstance(value, Tensor) else torch.tensor(np.array(value))).to(device)
+        return (
+            value if isinstance(value, Tensor) else torch.tensor(np.asarray(value, order="C"))
+        ).to(device)
     except (TypeError, ValueError) as error:
         raise UserError(f"A batch must be an array of numbers, not {value!r:.60}.") from error
 
@@ -28,6 +31,29 @@ def batch_of(field: Field, observations: Any, device: torch.device) -> Tensor:
     if not torch.compiler.is_compiling():  # An export cannot look at values.
         field.check(batch.detach().cpu().numpy())
     return batch
+
+
+def legal_of(spaces: Spaces, observations: Any, action_mask: Any, batch: Tensor) -> Tensor | None:
+    """bool [batch, actions], from the masks that come beside the observations or within them."""
+    legal, checked = None, not torch.compiler.is_compiling()  # An export cannot look at values.
+    for masks in (action_mask, spaces.mask_field and spaces.mask_field.of(observations)):
+        if masks is None:
+            continue
+        if checked:
+            masks = spaces.choices.check_masks(tree_map_only(Tensor, _to_array, masks))
+        elif isinstance(masks, tuple):
+            masks = torch.cat(masks, -1)
+        allowed = spaces.choices.legal(as_tensor(masks, batch.device))
+        if checked and len(allowed) != len(batch):
+            raise UserError(f"There are {len(batch)} observations, and {len(allowed)} masks.")
+        legal = allowed if legal is None else legal & allowed
+    if checked and legal is not None and not legal.any(1).all():
+        raise UserError("The action_mask allows no action.")
+    return legal
+
+
+def _to_array(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=True)
 
 
 def flatten(field: Field, batch: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ def quieten() -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in (
-        "You're resuming from a checkpoint that ended before the epoch ended",  # one long epoch
         "GPU available but not used",
         "The `srun` command is available",
         r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's use of torch

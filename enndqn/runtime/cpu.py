@@ -32,3 +32,10 @@ class CpuMode:
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
         torch.set_flush_denormal(flush)
+
+
+def instruction_set() -> str:
+    """What compiled code depends on. Homes are shared, and a virtual CPU's name says too little."""
+    from llvmlite import binding
+
+    return f"{binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"

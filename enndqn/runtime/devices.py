@@ -1,4 +1,4 @@
-"""Which accelerator a run gets when its user has named none."""
+"""Which GPU a run could have, when its user has named no accelerator."""
 
 import logging
 import os
@@ -8,22 +8,23 @@ import torch
 log = logging.getLogger(__name__)
 
 
-def working_accelerator() -> str:
-    """A GPU can be visible and yet too old, full, or held by another process."""
+def visible_gpu(numbers: list[int] | None) -> torch.device | None:
+    """This process's, among the GPUs with these numbers or else among all."""
     if torch.cuda.is_available():
-        rank = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
-        device = torch.device("cuda", rank)
-    elif torch.backends.mps.is_available():
-        device = torch.device("mps")
-    else:
-        return "cpu"
+        numbers = numbers or list(range(torch.cuda.device_count()))
+        return torch.device("cuda", numbers[int(os.environ.get("LOCAL_RANK", 0)) % len(numbers)])
+    return torch.device("mps") if torch.backends.mps.is_available() else None
+
+
+def works(device: torch.device) -> bool:
+    """A GPU can be visible and yet too old, full, or held by another process."""
     try:
         _exercise(device)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
         log.warning("The %s device cannot be used (%s), so this runs on the CPU.", device, cause)
-        return "cpu"
-    return device.type
+        return False
+    return True
 
 
 def _exercise(device: torch.device) -> None:

@@ -1,5 +1,6 @@
 """Settings that are objects, such as a network or a loss, and the data that stands for them."""
 
+import copy
 import inspect
 import json
 import pkgutil
@@ -49,7 +50,7 @@ class Kind:
     def factory(self, given: Any) -> Callable[..., Any]:
         """A `partial` of the class wherever there is a class, with its keywords checked."""
         if isinstance(given, self.base) and not self.supplied:
-            return lambda: given
+            return lambda: copy.deepcopy(given)  # or two agents would train one object
         if isinstance(given, str):
             given = {"class_path": given}
         if isinstance(given, dict):

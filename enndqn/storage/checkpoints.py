@@ -32,7 +32,7 @@ def write(checkpoint: dict[str, Any], path: Path) -> None:
 
 
 def read(path: Path, kind: str = "enndqn") -> dict[str, Any]:
-    if not path.is_file():
+    if not (path := path.expanduser()).is_file():
         inside = path / "checkpoints" / "last.ckpt"
         mend = f"Did you mean {inside}?" if inside.is_file() else "Check the path."
         raise UserError(f"There is no checkpoint at {path}. {mend}")

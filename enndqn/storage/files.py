@@ -1,17 +1,24 @@
 """Writing a file so that it is whole or absent."""
 
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+PARTIAL = ".*.partial"  # the names of files that are being written
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A crash or a full disk at any moment leaves what `path` held before."""
+    """A crash or a full disk at any moment leaves what `path` held before.
+
+    Each writer has a file of its own, so of several at once the last to finish wins.
+    """
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")  # beside it: only then is a rename atomic
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")  # A rename is atomic only in a folder.
     try:
         with partial.open("wb") as file:
             yield file

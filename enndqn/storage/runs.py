@@ -76,6 +76,9 @@ class RunFolder:
             raise UserError(
                 f"Cannot write to {self.path} ({error.strerror}). Choose another folder."
             ) from error
+        for folder in (self.path, self.last.parent):
+            for left in folder.glob(files.PARTIAL):  # by a process that was killed
+                left.unlink()
         try:
             yield
         finally:

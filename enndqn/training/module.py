@@ -36,6 +36,13 @@ class Stream:
         # Given no length, Lightning would fetch a batch ahead: a stale one, and lost on resume.
         return 10**12
 
+    # The replay's state is the agent's. Without these, Lightning warns that a resume is inexact.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
 
 class ENNDQN(internals.LeanModule):
     """The paper's agent, to train with a `Collector` callback. `agent` is its `enndqn.Agent`.

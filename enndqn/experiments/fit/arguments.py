@@ -20,6 +20,7 @@ from enndqn.callbacks.evaluator import Evaluation
 from enndqn.envs.recipe import canonical_id
 from enndqn.errors import UserError, require_between
 from enndqn.experiments import flags as flagging
+from enndqn.experiments.fit.accelerator import listed
 from enndqn.networks import ENN
 from enndqn.settings import configs
 from enndqn.storage import checkpoints
@@ -112,12 +113,10 @@ class Arguments(SeedingCLI):
     def is_alone(self) -> bool:
         """Whether the run has one process in all, and no launcher has started several."""
         trainer = self.config.trainer
-        devices = str(trainer.devices).strip("[] ")
-        if devices in ("auto", "-1"):
+        if (given := str(trainer.devices)) in ("auto", "-1"):
             count = torch.cuda.device_count() if trainer.accelerator != "cpu" else 1
         else:
-            listed = isinstance(trainer.devices, list) or "," in devices or not devices.isdigit()
-            count = len(devices.strip(",").split(",")) if listed else int(devices)
+            count = int(given) if given.isdigit() else len(listed(given) or [])
         return count <= 1 and trainer.num_nodes == 1 and not TorchElasticEnvironment.detect()
 
     def continue_from(self, path: Path) -> dict[str, Any]:
@@ -137,7 +136,7 @@ class Arguments(SeedingCLI):
             if self.config.keep_replay:
                 raise UserError("keep_replay needs init_from.")
             return None
-        source = checkpoints.read(Path(self.config.init_from).expanduser())
+        source = checkpoints.read(Path(self.config.init_from))
         env = checkpoints.unpack(source["environment"] or {})
         named = any(flag.lower().startswith("--env.id=") for flag in self.flags)
         if not env and not named:

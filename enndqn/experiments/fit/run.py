@@ -20,9 +20,8 @@ from enndqn.callbacks.progress import Progress
 from enndqn.callbacks.recorder import Recorder
 from enndqn.callbacks.signals import Abandoned, Signals
 from enndqn.errors import UserError
-from enndqn.experiments.fit import resume
+from enndqn.experiments.fit import accelerator, resume
 from enndqn.experiments.fit.arguments import Arguments
-from enndqn.runtime.devices import working_accelerator
 from enndqn.storage import checkpoints
 from enndqn.storage.runs import RunFolder
 from enndqn.training.internals import become_first_rank, is_first_rank
@@ -84,9 +83,11 @@ class Run:
         if options["logger"] in (None, True):
             options["logger"], self.recorder.with_tensorboard = False, True
         if options["accelerator"] == "auto":
-            options["accelerator"] = working_accelerator()
-            if options["accelerator"] == "cpu" and isinstance(options["devices"], list):
-                options["devices"] = len(options["devices"])
+            given, saved_on = options["devices"], checkpoint and checkpoint["enndqn"]["device"]
+            run = self.module.settings, self.collector.recipe, saved_on or None
+            options["accelerator"] = accelerator.choose(given, *run)
+            if options["accelerator"] == "cpu" and (numbers := accelerator.listed(given)):
+                options["devices"] = len(numbers)
         plugins = _listed(options["plugins"])
         if arguments.is_alone and not any(isinstance(p, ClusterEnvironment) for p in plugins):
             plugins.append(LightningEnvironment())
@@ -95,7 +96,6 @@ class Run:
             "plugins": [AtomicIO(checkpoint), *plugins],
             "default_root_dir": self.folder.path,
             "enable_model_summary": False,
-            "enable_autolog_hparams": False,
         }
         try:
             return Trainer(**options)

@@ -1,6 +1,6 @@
 """Which sections a report has, given the runs under its folder."""
 
-import shutil
+import logging
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +9,10 @@ import matplotlib.style
 import pandas as pd
 
 from enndqn.envs.bsuite_rules import DEEP_SEAS
-from enndqn.experiments.report import bandit, curves, predictions, ranking, scores, suite
+from enndqn.experiments.report import bandit, curves, predictions, ranking, scores, seeds, suite
 from enndqn.experiments.report.data import find_runs
-from enndqn.experiments.report.page import write_page
+from enndqn.experiments.report.output import publish
+from enndqn.experiments.report.page import render
 from enndqn.experiments.report.section import Section
 
 FIGURES = {
@@ -24,7 +25,6 @@ FIGURES = {
     "figure7": "bsuite runs",
     "figure8": "bsuite runs",
 }
-OURS = ("figure[1-8]_*", "deep_sea.*", "curves_*", "ranking*.csv")
 LISTED = [
     *("agent", "env", "variant", *predictions.PROBLEM, "seed", "finished", "episodes", "updates"),
     *("final_return", "total_regret", "solved_episode", *predictions.KINDS, "seconds"),
@@ -33,11 +33,8 @@ LISTED = [
 
 def report(root: Path) -> Path:
     runs, notices = find_runs(root)
-    folder = root / "report"
-    # Only what an earlier report wrote, which might otherwise outlive the runs behind it.
-    for stale in (path for pattern in OURS for path in list(folder.glob(pattern))):
-        stale.unlink()
-    shutil.rmtree(folder / "bsuite", ignore_errors=True)
+    runs, repeats = seeds.without_repeats(runs)
+    notices += repeats
     if unfinished := int((~runs.finished).sum()):
         notices.append(f"{unfinished} of the {len(runs)} runs are unfinished.")
     # Importing bsuite's scorers sets a style of its own, in which hollow markers vanish.
@@ -46,7 +43,10 @@ def report(root: Path) -> Path:
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", RuntimeWarning)  # the spread of a single seed
-        sections = sorted(filter(None, _figures(runs, folder)), key=_place)
+        # The paper's figures choose among runs of different lengths by themselves.
+        any_length, runs = seeds.told_apart(runs, seeds.LIMITS), seeds.told_apart(runs)
+        on_bsuite = scores.with_logs(any_length[any_length.kind == "bsuite"])
+        sections = sorted(filter(None, _figures(any_length, on_bsuite)), key=_place)
         drawn = {section.name.partition("_")[0] for section in sections}
         paper = bool(sections)
         if paper and (
@@ -60,7 +60,11 @@ def report(root: Path) -> Path:
         sections = [*_on_returns(runs), *sections]
         listing = runs.reindex(columns=LISTED).dropna(axis=1, how="all").set_index("agent")
         sections.append(Section("runs", "Every run", f"{len(runs):,} run(s).", listing))
-        return write_page(folder, root.resolve().name, sections, notices, paper)
+        contents = scores.files_for_bsuite(on_bsuite) if len(on_bsuite) else {}
+        contents |= render(root.resolve().name, sections, notices, paper)
+    for line in publish(root / "report", contents):
+        logging.getLogger(__name__).warning(line)
+    return root / "report/index.html"
 
 
 def _on_returns(runs: pd.DataFrame) -> Iterator[Section]:
@@ -78,10 +82,8 @@ def _place(section: Section) -> tuple[bool, str]:
     return not section.name.startswith("figure"), section.name.partition("_")[0]
 
 
-def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
-    testbed, bandits, on_bsuite = (
-        runs[runs.kind == kind] for kind in ("testbed", "bandit", "bsuite")
-    )
+def _figures(runs: pd.DataFrame, on_bsuite: pd.DataFrame) -> Iterator[Section | None]:
+    testbed, bandits = (runs[runs.kind == kind] for kind in ("testbed", "bandit"))
     kl = pd.DataFrame(columns=["agent"])
     if len(testbed):
         kl = predictions.kl_by_seed(testbed)
@@ -98,8 +100,6 @@ def _figures(runs: pd.DataFrame, folder: Path) -> Iterator[Section | None]:
         )
 
     if len(on_bsuite):
-        on_bsuite = scores.with_logs(on_bsuite)
-        scores.write_for_bsuite(on_bsuite, folder / "bsuite")
         if len(scored := scores.score(on_bsuite)):
             table = suite.by_experiment(scored)
             yield suite.radar_section(table)

@@ -66,6 +66,7 @@ def _row(folder: RunFolder) -> dict[str, Any]:
         "kind": kinds.get(summary["env"], "bsuite" if scored else "other"),
         "variant": json.dumps(variant) if variant else "",
         "folder": folder,
+        "settings": config | {"ranks": summary.get("ranks", 1)},
     }
 
 

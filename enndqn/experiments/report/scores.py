@@ -1,7 +1,5 @@
 """bsuite's scores, each with the share of its protocol that stands behind it."""
 
-from pathlib import Path
-
 import pandas as pd
 from bsuite import sweep
 from bsuite.experiments.summary_analysis import BSUITE_INFO
@@ -14,6 +12,8 @@ IDS = pd.Series(sweep.SWEEP).str.partition("/")[0].value_counts()  # for each ex
 
 def with_logs(runs: pd.DataFrame) -> pd.DataFrame:
     """Adds each run's `experiment`, its `log` in bsuite's form, and whether it is `whole`."""
+    if runs.empty:
+        return runs
     rows = []
     # bsuite's scorers take one run of an id, so of repeats the longest counts.
     longest = runs.sort_values("episodes").drop_duplicates(["agent", "seed", "env"], keep="last")
@@ -72,9 +72,10 @@ def coverage(scores: pd.DataFrame) -> str:
     return f"{ids.sum()} of {possible} ids, {length}, {scores.seed.nunique()} seed(s)"
 
 
-def write_for_bsuite(runs: pd.DataFrame, root: Path) -> None:
-    """Folders that `bsuite.logging.csv_load.load_bsuite` reads."""
+def files_for_bsuite(runs: pd.DataFrame) -> dict[str, bytes]:
+    """In folders that `bsuite.logging.csv_load.load_bsuite` reads."""
+    contents = {}
     for agent, seed, id, log in zip(runs.agent, runs.seed, runs.env, runs.log, strict=True):
-        folder = root / slug(agent) / f"seed{seed}"
-        folder.mkdir(parents=True, exist_ok=True)
-        log.to_csv(folder / f"bsuite_id_-_{id.replace('/', '-')}.csv", index=False)
+        name = f"bsuite/{slug(agent)}/seed{seed}/bsuite_id_-_{id.replace('/', '-')}.csv"
+        contents[name] = log.to_csv(index=False).encode()
+    return contents

@@ -10,12 +10,15 @@ from enndqn.experiments.sweep.job import run_job
 from enndqn.experiments.sweep.plan import Job
 
 
-def gpu_share(resources: dict[str, float], at_once: int | None) -> float:
-    """The part of a GPU that a job asks for, so that Ray deals the jobs out over all of them."""
-    if not (gpus := resources.get("GPU", 0)):
-        return 0
-    jobs = min(at_once or math.inf, resources.get("CPU", 1))
-    return math.floor(1e4 / math.ceil(jobs / gpus)) / 1e4  # Ray counts in ten-thousandths.
+def gpu_slots(nodes: list[dict[str, float]], at_once: int | None) -> tuple[int, float]:
+    """How many jobs fit on the nodes that have GPUs, and the part of a GPU that each asks for."""
+    with_gpus = [each for each in nodes if each.get("GPU") and each.get("CPU")]
+    if not with_gpus:
+        return 0, 0
+    cpus, gpus = (sum(each[kind] for each in with_gpus) for kind in ("CPU", "GPU"))
+    crowding = max(each["CPU"] / each["GPU"] for each in with_gpus)
+    sharing = math.ceil(min(crowding, (at_once or math.inf) / gpus))
+    return int(min(cpus, sharing * gpus)), math.floor(1e4 / sharing) / 1e4  # Ray's precision
 
 
 def run_on_ray(
@@ -33,19 +36,29 @@ def run_on_ray(
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot reach a Ray cluster at {address}: {error}") from error
-    task, waiting = ray.remote(num_cpus=1)(run_job), jobs[::-1]
-    share = gpu_share(ray.cluster_resources(), at_once)
+    on_cpu, waiting = ray.remote(num_cpus=1)(run_job), jobs[::-1]
+    on_gpu = ray.remote(num_cpus=1, max_calls=1)(run_job)  # A worker would keep its first GPU.
     running: dict[ray.ObjectRef, Job] = {}
+    with_gpu: set[ray.ObjectRef] = set()
     try:
         while waiting or running:
-            while waiting and len(running) < (at_once or len(jobs)):
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            slots, share = gpu_slots(nodes, at_once)
+            # A job waits here until it is known whether a GPU or only a CPU comes free.
+            most = at_once or (sum(node.get("CPU", 0) for node in nodes) if slots else len(jobs))
+            while waiting and len(running) < most:
                 job = waiting.pop()
-                running[task.options(num_gpus=share * job.takes_any_gpu).remote(job)] = job
+                if job.takes_any_gpu and (len(with_gpu) < slots or job.needs_gpu):
+                    with_gpu.add(task := on_gpu.options(num_gpus=share).remote(job))
+                else:
+                    task = on_cpu.remote(job)
+                running[task] = job
             (ready,), _ = ray.wait(list(running))
             try:
                 failure = ray.get(ready)
             except ray.exceptions.RayError as error:
                 failure = str(error)
+            with_gpu.discard(ready)
             yield running.pop(ready), failure
     finally:
         ray.shutdown()

@@ -40,10 +40,16 @@ class Job:
 
     @property
     def takes_any_gpu(self) -> bool:
-        """Whether it would run on one GPU, and has no mind which."""
-        last = dict(flag.lower().partition("=")[::2] for flag in self.flags)
-        on_cpu = self.command != "fit" or last.get("--trainer.accelerator") == "cpu"
-        return not on_cpu and last.get("--trainer.devices", "1") == "1"
+        """Whether it might run on one GPU, no matter which."""
+        on_cpu = self.command != "fit" or self._given("trainer.accelerator") == "cpu"
+        return not on_cpu and self._given("trainer.devices") in (None, "1")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self._given("trainer.accelerator") not in (None, "auto", "cpu")
+
+    def _given(self, key: str) -> str | None:
+        return dict(flag.lower().partition("=")[::2] for flag in self.flags).get(f"--{key}")
 
     def record(self) -> dict[str, Any]:
         return {"agent": self.agent, "flags": self.flags}

@@ -17,13 +17,13 @@ from tempfile import TemporaryDirectory
 
 import torch
 from filelock import FileLock
-from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import enndqn
 from enndqn.errors import UserError
+from enndqn.runtime.cpu import instruction_set
 from enndqn.storage.folders import writable_cache
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def compile_for_cpu(
         [(tensor.shape, tensor.dtype) for tensor in example],
         _source_digest(),
         torch.__version__,
-        get_host_cpu_name(),  # the library uses this model's instructions, and homes are shared
+        instruction_set(),
     )
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     library = writable_cache("graphs") / f"{name}.{'pyd' if os.name == 'nt' else 'so'}"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 
+from enndqn.runtime.cpu import instruction_set
 from enndqn.storage.folders import writable_cache
 
 log = logging.getLogger(__name__)
@@ -22,13 +23,15 @@ _NO_WRAPPERS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # qu
 helper: Any = numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)
 
 
-def _folder() -> Path:
+def cache_folder() -> Path:
     """Numba watches only an entry's own file, so the name covers those of its helpers too."""
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return writable_cache("kernel", hashlib.sha256(source).hexdigest()[:16])
+    return writable_cache(
+        "kernel", hashlib.sha256(source + instruction_set().encode()).hexdigest()[:16]
+    )
 
 
-FOLDER = _folder()
+FOLDER = cache_folder()
 
 
 class entry:
