@@ -43,7 +43,7 @@ benchmark: .venv/.installed-benchmark
 	for name in speed race breakdown scaling corners startup bandit_speed; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # One update compiles the kernel, which each of pytest's workers would otherwise do at once.
-.venv/.kernel: $(wildcard enndqn/learning/fast/*.py) .venv/.installed-dev
+.venv/.kernel: $(wildcard enndqn/learning/backends/kernel/*.py) .venv/.installed-dev
 	run=$$(mktemp -d) && trap 'rm -r "$$run"' EXIT && \
 	XDG_CACHE_HOME=.pytest_cache/d/enndqn $(BIN)/python -m enndqn fit \
 		--trainer.accelerator cpu --trainer.max_steps 1 --trainer.default_root_dir "$$run"

@@ -20,7 +20,8 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES, metavar="CONFIG:ENV")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--width", type=int, help="of both hidden layers, ours and SB3's")
+    parser.add_argument("--hidden", help="the hidden layers, ours and SB3's, such as [256,256,256]")
+    parser.add_argument("--layer_norm", action="store_true", help="ours only")
     options = parser.parse_args()
     prepare()
     print("| config | environment | updates/s | SB3's | ratio |\n|---|---|---|---|---|")
@@ -31,8 +32,8 @@ def main() -> None:
             f"--env.id={env_id}",
             f"--trainer.accelerator={options.device}",
         ]
-        if options.width:
-            flags.append(f"--model.enn.hidden=[{options.width},{options.width}]")
+        flags += [f"--model.enn.hidden={options.hidden}"] if options.hidden else []
+        flags += ["--model.enn.layer_norm=true"] * options.layer_norm
         # A round is one logging period, so that each pays for its share of logging.
         rounds = Rounds(500, peer(flags))
         time_fit(flags, rounds, options.rounds)

@@ -89,7 +89,6 @@ class Rounds:
 
 class Stopwatch(LeanCallback):
     rounds: Rounds  # on the class, because `fit` builds callbacks from their names
-    period = 100  # which divides every round
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         rounds, timed = self.rounds, trainer.global_step - WARM_UP

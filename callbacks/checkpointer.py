@@ -1,6 +1,5 @@
 """Saves the run now and then, and when it ends."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -67,7 +66,6 @@ class Checkpointer(LeanCallback, Checkpoint):
     def __init__(self, recorder: Recorder, saving: Saving) -> None:
         self.recorder, self.saving = recorder, saving
         self.seconds_saving = 0.0
-        self.period = math.gcd(CLOCK_PERIOD, saving.every_n_steps or 0)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._due = time.monotonic() + self.saving.every_seconds

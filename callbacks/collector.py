@@ -22,10 +22,10 @@ from enndqn.envs.copies import Failure
 from enndqn.envs.pool import Pool
 from enndqn.envs.recipe import Recipe
 from enndqn.errors import UserError, require_between, require_known, require_unchanged
-from enndqn.runtime.cpu import CpuMode
+from enndqn.runtime.cpu import TorchMode
 from enndqn.runtime.seeds import derive
 from enndqn.storage import checkpoints
-from enndqn.training.internals import LeanCallback, count_updates, watched_periods
+from enndqn.training.internals import LeanCallback
 from enndqn.training.module import ENNDQN
 from enndqn.training.options import check_limits
 
@@ -51,8 +51,6 @@ class Collector(LeanCallback):
         updates_per_step: Updates for one step of the copies.
         mnist_dir: The folder of MNIST's four .gz files, which are downloaded if they are missing.
     """
-
-    period = 50  # so that Lightning soon sees a signal of its own
 
     def __init__(
         self,
@@ -102,7 +100,7 @@ class Collector(LeanCallback):
         pl_module.connect(self._open)
         pl_module.save_hyperparameters(self._hyperparameters())
         check_limits(trainer, self.ending.max_episodes)
-        self._closer.enter_context(CpuMode(pl_module.settings.threads))
+        self._closer.enter_context(TorchMode(pl_module.settings.threads))
 
     def _hyperparameters(self) -> dict[str, Any]:
         """For the loggers, as plain data."""
@@ -140,28 +138,13 @@ class Collector(LeanCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.curves.start(trainer)
-        plain = type(self) is Collector and self._module.is_plain and trainer.world_size == 1
-        periods = watched_periods(trainer) if plain else {1}
-        self._watched, self._module.batches_unseen = periods | self.curves.periods, 1 not in periods
         self._count_episodes()
         self._collect(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        """Makes the updates that nothing watches, since Lightning's loop is a fifth of a step."""
-        module, agent, step = self._module, self._module.agent, trainer.global_step
-        end = min(step + -step % period for period in self._watched)
-        end, unseen = min(end, trainer.max_steps) if trainer.max_steps >= step else end, 0
-        try:
-            while True:
-                self._credit += self.steps_per_update
-                self._collect(trainer)
-                if step + unseen == end or trainer.should_stop:
-                    break
-                module.loss = agent.learn(agent.sample(unseen=True))
-                unseen += 1
-        finally:
-            count_updates(trainer, unseen)
-        self.curves.after_update(module, step + unseen)
+        self._credit += self.steps_per_update
+        self._collect(trainer)
+        self.curves.after_update(self._module, self._module.global_step)
 
     def _collect(self, trainer: Trainer) -> None:
         """Take the steps that are owed: the warm-up's, or those that updates have earned."""

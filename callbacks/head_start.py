@@ -12,8 +12,6 @@ from enndqn.training.module import ENNDQN
 class HeadStart(LeanCallback):
     """It goes after the Collector, and acts before anything is written to the run's folder."""
 
-    period = 0
-
     def __init__(self, source: dict[str, Any] | None, keep_replay: bool, data: str | None) -> None:
         self._source, self._keep_replay, self._data = source, keep_replay, data
 

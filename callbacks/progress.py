@@ -15,8 +15,6 @@ ENDLESS = "{desc}. No limit is set: Ctrl-C saves and stops."
 
 
 class Progress(LeanCallback, ProgressBar):
-    period = 50
-
     def __init__(self, ending: Ending) -> None:
         super().__init__()
         self.ending = ending

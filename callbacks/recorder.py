@@ -34,8 +34,6 @@ EPISODE_COLUMNS = ["episode", "step", "return", "regret", "total_regret"]
 class Recorder(LeanCallback):
     """Only rank 0 writes. A checkpoint carries the tables, so it is whole wherever it is moved."""
 
-    period = 0
-
     def __init__(self, folder: RunFolder, collector: Collector, config: dict[str, Any]) -> None:
         self.folder, self.collector, self.config = folder, collector, config
         self.with_tensorboard = False
@@ -49,9 +47,7 @@ class Recorder(LeanCallback):
             return
         self._trainer, self._started = trainer, time.monotonic() - self._saved["seconds"]
         agent = cast(ENNDQN, pl_module).agent
-        self._flops = count_flops(
-            agent.learner, agent.settings.batch_size, agent.replay.trail_steps
-        )
+        self._flops = count_flops(agent.learner, agent.settings.batch_size, agent.replay.steps)
         self._name = name_of(agent.settings)
         log.info(introduce(agent.settings))
         self.write_summary(finished=False)

@@ -22,8 +22,6 @@ class Abandoned(BaseException):
 class Signals(LeanCallback):
     """Lightning would stop in mid-step on Ctrl-C, and exit with status 0 on SIGTERM."""
 
-    period = 0
-
     def __init__(self, ending: Ending) -> None:
         self.ending = ending
         self._before: dict[int, Any] = {}

@@ -1,5 +1,6 @@
 # An ε-greedy double DQN to compare with. It has `recommended`'s scaling, replay size, soft target
 # and weight average, so that what differs is how the two explore and back up values.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.MLP

@@ -1,4 +1,5 @@
 # One agent for every environment. docs/recommended.md says what each line is for.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.Epinet

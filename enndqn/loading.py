@@ -42,11 +42,9 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     own = checkpoint["enndqn"]["policy"]
     enn.load_state_dict(own["weights"], strict=False)
     policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
-    policy.widening, policy.usual_reward = own["widening"], own.get("usual_reward", 0.0)
+    policy.gaps, policy.usual_reward = own["gaps"], own.get("usual_reward", 0.0)
     policy.longest_episode = own.get("longest_episode", 0)
-    policy.settings = (
-        checkpoint["enndqn"].get("likely_settings", {}) | checkpoint["enndqn"]["settings"]
-    )
+    policy.settings = checkpoints.settings_of(checkpoint)
     policy.environment = checkpoints.unpack(checkpoint["environment"]) or None
     return policy
 

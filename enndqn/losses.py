@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
+from enndqn import returns
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
 from enndqn.networks.sparse import Inputs
-from enndqn.replay.batch import Batch, Labelled, merge_repeats
+from enndqn.replay.batch import Batch, merge_repeats
 from enndqn.settings.groups import Group, setting
 from enndqn.settings.parts import Blueprint, Kind, Part
 
@@ -41,7 +41,7 @@ class LossSettings(Group):
 class Loss(Part, ABC):
     """By default the network reads an observation, and gives a value for each action."""
 
-    settings = LossSettings()  # The agent puts its own here.
+    settings = LossSettings()  # The learner puts the run's here.
     tempered = False  # whether the prior and λ follow the environment's temperature
     # Settings that it would have to ignore.
     refuses: tuple[str, ...] = tuple(each.name for each in fields(LossSettings)[1:])
@@ -64,13 +64,13 @@ class Loss(Part, ABC):
         """What the replay keeps of a step's two observations."""
         return observation, reached
 
-    def compact(self, batch: Batch, indices: int) -> Batch | Labelled:
-        """A batch with the same loss that is cheaper to learn from."""
+    def compact(self, batch: Batch, indices: int) -> Batch:
+        """A batch with the same loss that is cheaper for a CPU to learn from."""
         return batch
 
     @property
     def is_shipped(self) -> bool:
-        """Only then may a fast path stand in for it."""
+        """Only then may a fast backend stand in for it."""
         return type(self) in (TemporalDifference, CrossEntropy) and "loss" not in vars(self)
 
     def identity(self) -> Any:
@@ -92,37 +92,31 @@ class TemporalDifference(Loss):
     refuses = ()
 
     def loss(self, online: Function, target: Function, batch: Batch, z: Tensor) -> Tensor:
-        goal = self.targets(online, target, batch, z)
-        return td_loss(online(batch.x, z), batch.action, goal, self.settings.huber)
+        targets = self.targets(online, target, batch, z)
+        error = batch.heads.value(online(batch.x, z), batch.actions[0]) - targets
+        return returns.td_loss(error, self.settings.huber)[0].mean()
 
     @torch.no_grad()
     def targets(self, online: Function, target: Function, batch: Batch, z: Tensor) -> Tensor:
         """What the values of the actions taken should be: [indices, batch]."""
-        settings, trail = self.settings, batch.as_trail()
-        chooser = online(trail.next_x, z) if settings.double_q else None
-        next_q = target(trail.next_x, z)
-        best = best_value(next_q, trail.next_legal, chooser)
-        shape = trail.reward.shape  # steps, batch
-        next_q, best = next_q.unflatten(1, shape), best.unflatten(1, shape)
-        worth = _at_most(best[:, -1], batch.ceiling)  # of the next state
-        for step in range(shape[0], 0, -1) if batch.trail else ():
-            # A small gap is noise, which the max would turn into value at every step. A large one
-            # is this index's hope in another action. Among costs, that noise is the only hope.
-            value, action = best[:, step - 1], trail.action[step]
-            taken = select(next_q[:, step - 1], action)
-            follows = (action >= 0) & (value > 0) & (value - taken < settings.cut_gap * (1 + value))
-            if step < shape[0]:
-                taken = trail.reward[step] + trail.discount[step] * worth
-            else:  # The action's own value, before advantage learning widened its gap.
-                taken = taken + settings.advantage * (value - taken)
-            worth = _at_most(torch.where(follows, taken, value), batch.ceiling)
-        goal = batch.reward + batch.discount * worth
-        if batch.signature is not None:
-            goal = goal + z @ batch.signature.T
-        if not settings.advantage:
-            return goal
-        q = target(batch.x, z)  # Advantage learning (Bellemare et al., 2016) widens the gaps.
-        return goal - settings.advantage * (best_value(q, batch.legal) - select(q, batch.action))
+        settings, heads, steps = self.settings, batch.heads, len(batch.rewards)
+        first, by_step = int(not settings.advantage), (-1, batch.size)
+        q = target(batch.inputs(first, steps), z).unflatten(
+            1, by_step
+        )  # [z, steps, batch, outputs]
+        legal = None if batch.masks is None else batch.masks.unflatten(0, by_step)
+        best = list(heads.greedy(q, None if legal is None else legal[first:])[1].unbind(1))
+        taken = heads.value(q, batch.actions[first:]).unbind(1)
+        if settings.double_q:
+            chooser = online(batch.inputs(1, steps), z).unflatten(1, by_step)
+            chosen, _ = heads.greedy(chooser, None if legal is None else legal[1:])
+            best[-steps:] = heads.value(q[:, -steps:], chosen).unbind(1)
+        unread = [None] * first
+        targets = returns.td_target(
+            *([*unread, *best], [*unread, *taken], batch.actions[..., 0], batch.rewards),
+            *(batch.discounts, steps, settings.cut_gap, settings.advantage, batch.ceiling),
+        )
+        return targets if batch.noise is None else targets + z @ batch.noise.T
 
 
 class CrossEntropy(Loss):
@@ -132,11 +126,9 @@ class CrossEntropy(Loss):
     refuses = (*Loss.refuses, "n_steps", "normalise_rewards", "normalise_observations")
     arms = 1
 
-    def loss(
-        self, online: Function, target: Function, batch: Batch | Labelled, z: Tensor
-    ) -> Tensor:
-        share = batch.share if isinstance(batch, Labelled) else None
-        return cross_entropy(online(batch.x, z), batch.reward, share)
+    def loss(self, online: Function, target: Function, batch: Batch, z: Tensor) -> Tensor:
+        losses = -select(online(batch.x, z).log_softmax(-1), batch.reward)
+        return losses.mean() if batch.share is None else (losses * batch.share).sum(-1).mean()
 
     def shape(self, spaces: Spaces) -> tuple[int, int]:
         self.arms = spaces.actions
@@ -161,9 +153,9 @@ class CrossEntropy(Loss):
         arm = observation.vector.reshape(self.arms, -1)[action]
         return Observation(arm, observation.pixels, None), None
 
-    def compact(self, batch: Batch, indices: int) -> Batch | Labelled:
-        """With few indices, or on a GPU, finding the repeats would cost what it saves."""
-        if self.is_shipped and indices >= 10 and isinstance(batch.x, Tensor) and batch.x.is_cpu:
+    def compact(self, batch: Batch, indices: int) -> Batch:
+        """With few indices, finding the repeats would cost what it saves."""
+        if self.is_shipped and indices >= 10 and isinstance(batch.x, Tensor):
             return merge_repeats(batch.x, batch.reward)
         return batch
 
@@ -177,43 +169,12 @@ LOSSES = Kind(
 
 
 def select(values: Tensor, choice: Tensor) -> Tensor:
-    """values[..., choice]: [indices, batch, choices], [(indices,) batch] -> [indices, batch]."""
+    """values[..., choice]: [indices, batch, choices], [(indices,) batch] -> [indices, batch].
+
+    A choice may also be each value's weight, as floats [batch, choices].
+    """
+    if choice.is_floating_point() and choice.shape == values.shape[1:] and choice.ndim == 2:
+        return (values * choice).sum(-1)
     # Unlike gather, this fuses with its neighbours when compiled, and so does its gradient.
     chosen = choice[..., None] == torch.arange(values.shape[-1], device=values.device)
     return torch.where(chosen, values, 0.0).sum(-1)
-
-
-def best_value(q: Tensor, legal: Tensor | None = None, chooser: Tensor | None = None) -> Tensor:
-    """The max over legal actions, for each index: [indices, batch, actions] -> [indices, batch].
-
-    Args:
-        legal: [batch, actions].
-        chooser: For double Q, the values that pick the action in place of `q`.
-    """
-    ranking = q if chooser is None else chooser
-    if legal is not None:
-        ranking = ranking.masked_fill(~legal, -torch.inf)
-    return ranking.amax(-1) if chooser is None else select(q, ranking.argmax(-1))
-
-
-def _at_most(values: Tensor, ceiling: Tensor | None) -> Tensor:
-    return values if ceiling is None else values.minimum(ceiling)
-
-
-def td_loss(q: Tensor, action: Tensor, target: Tensor, huber: bool = False) -> Tensor:
-    """The quadratic TD loss of section 2.4, or Huber's with a threshold of 1."""
-    taken = select(q, action)
-    return (
-        huber_loss(taken, target.detach()) if huber else (taken - target.detach()).square().mean()
-    )
-
-
-def cross_entropy(logits: Tensor, label: Tensor, share: Tensor | None = None) -> Tensor:
-    """[indices, batch, classes], [batch], [batch] -> []. The shares sum to 1."""
-    each = -select(logits.log_softmax(-1), label)
-    return each.mean() if share is None else (each * share).sum(-1).mean()
-
-
-def l2_penalty(weights: Tensor, strength: Tensor) -> Tensor:
-    """ψ(θ) = λ‖θ‖² of eq. 7."""
-    return strength * weights.square().sum()

@@ -21,7 +21,7 @@ from enndqn.learning.scaling import ObservationScale
 from enndqn.losses import Loss
 from enndqn.memory import Memory
 from enndqn.networks import ENN
-from enndqn.replay.observations import to_inputs
+from enndqn.replay.batch import to_inputs
 from enndqn.replay.tensors import as_tensor, batch_of, flatten, legal_of
 from enndqn.storage import checkpoints
 
@@ -73,7 +73,7 @@ class Policy(nn.Module):
         self.scale, self._unit = scale, unit  # of the network's inputs and of its outputs
         self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
         self.settings: dict[str, Any] = {}  # of the agent that it came from
-        self.widening: dict[str, Any] = {"advantage": 0.0, "masked": False}
+        self.gaps: dict[str, Any] = {"advantage": 0.0, "masked": False}
         self._description = description
         self.spaces = Spaces.from_data(description["spaces"])
         self.memory = Memory(self.spaces) if description.get("memory") else None
@@ -91,7 +91,7 @@ class Policy(nn.Module):
         q = values.mean(0)
         if legal is not None:
             q = np.where(legal, q, -np.inf)
-        elif self.widening["masked"]:
+        elif self.gaps["masked"]:
             _say_once("This policy was trained with action masks, and `act` was given none.")
         self._past, self._steps = _Past(state, int(q.argmax()), None), self._steps + 1
         if self.memory and self.longest_episode and self._steps == 2 * self.longest_episode + 1:
@@ -123,7 +123,7 @@ class Policy(nn.Module):
         index = self._draw(1, seed).to(self.indices.device)
         policy = Policy(self.enn, self.scale, self._unit, self._description, self._loss, index)
         policy.longest_episode = self.longest_episode
-        policy.environment, policy.widening = self.environment, self.widening
+        policy.environment, policy.gaps = self.environment, self.gaps
         policy.settings, policy.usual_reward = self.settings, self.usual_reward
         return policy
 
@@ -234,9 +234,9 @@ class Policy(nn.Module):
         return self.usual_reward
 
     def _in_own_units(self, q: Tensor, legal: Tensor | None) -> Tensor:
-        if self.widening["advantage"] and (legal is not None or not self.widening["masked"]):
+        if self.gaps["advantage"] and (legal is not None or not self.gaps["masked"]):
             best = (q if legal is None else q.masked_fill(~legal, -torch.inf)).amax(-1, True)
-            q = q + self.widening["advantage"] * (best - q)
+            q = q + self.gaps["advantage"] * (best - q)
         return q * self._unit
 
     def make_env(self, **kwargs: Any) -> gymnasium.Env:
@@ -253,7 +253,7 @@ class Policy(nn.Module):
             "weights": {},
             "unit": self._unit,
             "indices": self.indices,
-            "widening": self.widening,
+            "gaps": self.gaps,
             "usual_reward": self.usual_reward,
             "longest_episode": self.longest_episode,
         }

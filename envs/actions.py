@@ -48,6 +48,11 @@ class Actions:
     def count(self) -> int:
         return math.prod(self.counts)
 
+    @property
+    def heads(self) -> tuple[tuple[int, bool], ...]:
+        """The sizes that `Heads` takes."""
+        return ((self.count, False),)
+
     @cached_property
     def table(self) -> np.ndarray:
         """Each number's action: [count, *shape]."""

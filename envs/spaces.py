@@ -194,6 +194,20 @@ class Spaces:
         return sum(field.size for field in self.fields)
 
     @property
+    def grid(self) -> np.ndarray | None:
+        """The inputs' places [height, width, channels] in the first field of three axes."""
+        start = 0
+        for field in self.vector_fields:
+            if len(field.shape) == 3 and field.kind != "categories":
+                places = start + np.arange(field.size).reshape(field.shape)
+                if field.shape[0] < min(field.shape[1:]):  # Its channels come first.
+                    places = places.transpose(1, 2, 0)
+                if min(places.shape[:2]) >= 3:
+                    return places
+            start += field.size
+        return None
+
+    @property
     def natural_shape(self) -> tuple[int, ...]:
         """A lone Box's own shape, with an image's channels first; otherwise flat."""
         first, *others = self.fields

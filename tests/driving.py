@@ -65,7 +65,7 @@ def start(line, log="log.txt", patience=None):
     """A real process that runs the command line, forked from one that has done the imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["tests.driving", "tests.toy_envs", "enndqn.learning.fast.fused"]
+        ["tests.driving", "tests.toy_envs", "enndqn.learning.backends.kernel.backend"]
     )
     process = context.Process(target=_logged, args=(line, Path.cwd(), log, patience))
     process.start()

@@ -157,7 +157,7 @@ def test_files_of_each_format_open_as_agents(name):
 @pytest.mark.parametrize("format", [1, 2])
 def test_saved_frames_of_each_format_come_back(format):
     """The run saw frames 0 to 20, each of its own shade, in stacks of two."""
-    batch = Agent.load(ROOT / f"tests/fixtures/format_{format}_frames.ckpt").replay.sample()
+    batch = Agent.load(ROOT / f"tests/fixtures/format_{format}_frames.ckpt").sample()
     shades = (torch.cat([batch.x, batch.next_x], 1)[:, ::256] * 255).round().tolist()
     assert set(map(tuple, shades)) == {(t - 1, t, t, t + 1) for t in range(10, 20)}
 
@@ -175,7 +175,7 @@ def test_a_reset_that_the_agent_is_not_told_of_joins_no_two_episodes():
     agent, _ = make(batch_size=100)
     agent.observe([0, 0], 0, 1, [1, 0], False, False)
     agent.observe([5, 0], 0, 2, [6, 0], False, False)
-    batch = agent.replay.sample()
+    batch = agent.sample()
     steps = zip(batch.x[:, 0].tolist(), batch.next_x[:, 0].tolist(), strict=True)
     assert set(steps) == {(0, 1), (5, 6)}
 
@@ -184,7 +184,7 @@ def test_a_mask_given_only_to_act_reaches_the_target_too():
     agent, _ = make()
     agent.observe([0, 0], 0, 0, [1, 0], False, False)
     agent.observe([1, 0], agent.act([1, 0], [0, 1]), 0, [2, 0], True, False)
-    assert agent.replay.sample().next_legal.unique(dim=0).tolist() == [[False, True]]
+    assert agent.sample().next_legal.unique(dim=0).tolist() == [[False, True]]
 
 
 def test_a_users_loss_and_rule_are_called_and_the_process_is_left_as_it_was():

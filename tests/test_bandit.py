@@ -204,7 +204,7 @@ def test_the_kernel_and_plain_pytorch_learn_the_same():
     for each in pair:
         each.learn(GRID[:5], [0, 1, 2, 0, 1], GRID[:5, 0])
     fast, plain = (each._model for each in pair)
-    assert fast.learner.path.name != plain.learner.path.name
+    assert fast.learner.backend.name != plain.learner.backend.name
     x, draws = np.float32(np.eye(fast.inputs)), np.arange(fast.inputs)[:, None]
     np.testing.assert_allclose(fast.values(x, draws), plain.values(x, draws), atol=1e-3)
 

@@ -60,7 +60,7 @@ def test_every_setting_is_documented():
 
 
 def test_the_documented_defaults_are_those_that_fit_uses():
-    bare, named = (Arguments(flags).settings()["model"] for flags in ([], ["--model.enn=epinet"]))
+    bare, named = (Arguments(flags).settings()["model"] for flags in ([], ["--config=paper"]))
     page = (ROOT / "docs/settings.md").read_text()
     rows = re.findall(r"^\| `model\.(\w+)` \| (.*?) \|(.*?)\|", page.replace(",", ""), re.M)
     assert len(rows) == len(bare)

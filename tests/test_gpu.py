@@ -46,6 +46,7 @@ def test_it_learns_catch_and_a_step_is_timed(config, capsys):
     with capsys.disabled():
         print(f"\n{config}: {step * 1e3:.2f} ms a step ({run.agent.learner.backend.name})")
     assert DEVICE == "cpu" or run.agent.learner.backend.name == "compiled graph"
+    # With no exploration, the MLP may give up on a column. Random play gets −0.6.
     assert episodes("run")["return"][-100:].mean() > (0.3 if config.endswith("mlp") else 0.7)
 
 

@@ -250,7 +250,7 @@ def test_numbers_that_are_not_finite_name_their_step_and_keep_the_last_good_chec
     fault, message, compile
 ):
     Path("armed").touch()
-    flags = f"--checkpoint.every_n_steps 20 --model.compile {compile} --model.enn epinet"
+    flags = f"--checkpoint.every_n_steps 20 --model.compile {compile} --config paper"
     with pytest.raises(UserError, match=message):
         fit("run", f"{faulty(fault)} {flags}")
     saved = checkpoint("run")

@@ -22,9 +22,12 @@ def test_the_epinet_solves_a_deep_sea_that_epsilon_greedy_does_not():
     "net", [n if n in ("mlp", "epinet") else pytest.param(n, marks=slow) for n in NETS]
 )
 def test_every_network_learns_catch(net):
-    fit("run", f"--config bsuite/{net} --env.id catch/0 --env.max_episodes 400")
-    # Random play gets −0.6. With no exploration, the MLP may give up on one of the five columns.
-    assert episodes("run")["return"][-50:].mean() > (0.3 if net == "mlp" else 0.7)
+    # With no exploration, the MLP gives up on one of the five columns in some runs.
+    seeds, task = range(5 if net == "mlp" else 1), "--env.id catch/0 --env.max_episodes 400"
+    for seed in seeds:
+        fit(seed, f"--config bsuite/{net} {task} --seed_everything {seed}")
+    returns = [episodes(str(seed))["return"][-50:].mean() for seed in seeds]
+    assert np.mean(returns) > 0.7  # Random play gets −0.6.
 
 
 def test_the_epinet_learns_a_small_neural_bandit():

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelChec
 from lightning.pytorch.loggers import CSVLogger
 
 from enndqn import ENNDQN, Collector, UserError, load
-from tests.driving import QUICK, SMALL, assert_same_run, checkpoint, fit, summary, train
+from tests.driving import QUICK, SMALL, fit, summary, train
 
 
 def weights(trainer):
@@ -165,7 +165,7 @@ def test_what_cannot_work_is_refused_by_name(attempt, message):
     ("change", "name"),
     [
         ({"seed": 1}, "seed"),
-        ({"normalise_rewards": True}, "normalise_r"),
+        ({"normalise_rewards": False}, "normalise_r"),
         ({"index_dim": 3}, "dim"),
     ],
 )
@@ -198,17 +198,10 @@ def test_numpy_values_and_paths_come_back_from_a_checkpoint():
     assert ENNDQN.load_from_checkpoint("a.ckpt").settings.discount == 0.5
 
 
-def test_updates_that_nothing_watches_skip_lightnings_loop_and_change_nothing(monkeypatch):
-    seen, hook = [], Collector.on_train_batch_end
+def test_every_update_comes_from_the_dataloader_through_training_step(monkeypatch):
+    seen, step = [], ENNDQN.training_step
     monkeypatch.setattr(
-        Collector,
-        "on_train_batch_end",
-        lambda self, trainer, *rest: seen.append(trainer.global_step) or hook(self, trainer),
+        ENNDQN, "training_step", lambda self, batch, i: seen.append(i) or step(self, batch, i)
     )
-    task = f"--env.id Toy/Walk-v0 {QUICK} --trainer.max_steps 65 --evaluation.every_n_steps 21"
-    fit("lean", task)
-    assert seen == [1, 22, 43, 51, 64]  # each the first after one that was watched
-    fit("watched", f"{task} --trainer.callbacks tests.toy_networks.SaveEachRank")
-    assert seen[5:] == list(range(1, 66))
-    assert_same_run("lean", "watched")
-    assert checkpoint("lean")["loops"] == checkpoint("watched")["loops"]
+    run = fit("run", f"--env.id Toy/Walk-v0 {QUICK} --trainer.max_steps 65")
+    assert seen == list(range(run.agent.learner.updates)) == list(range(65))

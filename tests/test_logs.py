@@ -80,7 +80,7 @@ def test_logs_outlive_the_replay_and_set_the_scales():
     assert agent.unit == 7 and agent.scale.standardises
     for _ in range(500):
         agent.observe([0, 1], 0, 0.0, [1, 1], True, False)
-    assert (agent.replay.sample().reward == 7).float().mean() == pytest.approx(0.1, abs=0.025)
+    assert (agent.sample().reward == 7).float().mean() == pytest.approx(0.1, abs=0.025)
 
 
 def test_a_run_with_logs_resumes_exactly_without_the_file():
@@ -156,4 +156,4 @@ def test_a_minari_dataset_gives_its_steps_and_masks(monkeypatch, tmp_path):
     line = f"{QUICK} --env.id Toy/Doors-v0 --trainer.max_steps 0 --data doors/random-v0"
     replay = fit("run", line).agent.replay
     assert replay.held().reward.tolist() == pytest.approx(rewards)
-    assert (batch := replay.sample()).legal[:, 1].all() and not batch.legal.all()
+    assert (masks := replay.batch(replay.draw()).masks)[:, 1].all() and not masks.all()

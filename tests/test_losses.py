@@ -5,25 +5,24 @@ import torch
 from torch import tensor
 
 from enndqn import losses
+from enndqn.heads import Heads
 from enndqn.losses import CrossEntropy, TemporalDifference
 from enndqn.metrics import JointKL, MarginalKL, Regret
-from enndqn.replay.batch import Batch, Labelled, Trail, merge_repeats
+from enndqn.replay.batch import Batch, merge_repeats
 
 # Two indices, two transitions, two actions. The second transition terminates.
 Q = tensor([[[1.0, 2.0], [3.0, 4.0]], [[0.0, 1.0], [5.0, 0.0]]])
 NEXT_Q = tensor([[[2.0, 6.0], [9.0, 9.0]], [[4.0, 0.0], [9.0, 9.0]]])
 NEXT_ONLINE = tensor([[[1.0, 0.0], [0.0, 0.0]], [[0.0, 1.0], [0.0, 0.0]]])
-NOW, NEXT = torch.zeros(2, 1), torch.ones(2, 1)
-BATCH = Batch(NOW, tensor([1, 0]), tensor([1.0, 2.5]), tensor([0.5, 0.0]), NEXT)
+ONE_OF_2 = Heads(((2, False),))
+STEPS = tensor([[0.0], [0], [1], [1]]), None, None, tensor([[[1.0], [0]], [[-1], [-1]]])
+BATCH = Batch(*STEPS, tensor([[1.0, 2.5]]), tensor([[0.5, 0.0]]), ONE_OF_2)
 
 
-def td(batch=BATCH, **options):
-    def online(x, z):
-        return Q if x is NOW else NEXT_ONLINE
-
+def td(batch=BATCH, q=Q, next_q=NEXT_Q, **options):
     loss = TemporalDifference()
     loss.settings = losses.LossSettings(**options)
-    return loss.loss(online, lambda x, z: NEXT_Q, batch, None).item()
+    return loss.loss(lambda x, z: NEXT_ONLINE if x.any() else q, lambda x, z: next_q, batch, None)
 
 
 def test_td_loss_pairs_each_index_with_its_own_target():
@@ -42,23 +41,19 @@ def test_huber_is_linear_past_an_error_of_one():
 
 @pytest.mark.parametrize("double_q", [False, True])
 def test_the_target_ignores_illegal_actions(double_q):
-    batch = BATCH._replace(next_legal=tensor([[True, False], [True, True]]))
+    batch = BATCH._replace(masks=tensor([[1, 1], [1, 1], [1, 0], [1, 1]]) > 0)
     assert td(batch, double_q=double_q) == (0 + 0.5**2 + 2**2 + 2.5**2) / 4
 
 
-def targets(next_q, action, ceiling=None, q=None, legal=None, **settings):
-    """Of one index and one transition, with rewards of 1, 2 and 4, and γ = 1/2."""
+def targets(next_q, action, ceiling=torch.inf, q=None, legal=None, **settings):
+    """Of one index and one sequence, with rewards of 1, 2 and 4, and γ = 1/2."""
     loss, steps = TemporalDifference(), len(next_q)
     loss.settings = losses.LossSettings(cut_gap=0.1, **settings)
-    x, later = torch.zeros(1, 1), torch.ones(steps, 1)
-    rewards = tensor([[1.0], [2.0], [4.0]])[:steps]
-    trail = Trail(tensor(action)[:, None], rewards, later / 2, later, None)
-    batch = Batch(x, trail.action[0], None, tensor([0.5]), None, None, legal, None, ceiling)
-
-    def target(inputs, z):
-        return tensor([[q] if inputs is x else next_q])
-
-    return loss.targets(None, target, batch.with_trail(trail), None).item()
+    values, rewards = tensor([q or next_q[0], *next_q]), tensor([[1.0], [2.0], [4.0]])[:steps]
+    masks = None if legal is None else torch.cat([legal, legal])
+    actions, heads = tensor(action).float()[:, None, None], Heads(((len(next_q[0]), False),))
+    batch = Batch(values, None, masks, actions, rewards, rewards**0 / 2, heads, tensor(ceiling))
+    return loss.targets(None, lambda x, z: x[None], batch, None).item()
 
 
 @pytest.mark.parametrize(
@@ -86,7 +81,7 @@ def test_a_return_ends_on_the_last_actions_value_with_its_gap_narrowed_again():
 
 
 def test_the_ceiling_caps_the_next_states_value():
-    assert targets([[9.0, 0.0]], [0, 1], ceiling=tensor(0.0)) == 1
+    assert targets([[9.0, 0.0]], [0, 1], ceiling=0.0) == 1
 
 
 @pytest.mark.parametrize(("legal", "gap"), [(None, 6), (tensor([[True, True, False]]), 2)])
@@ -96,17 +91,16 @@ def test_advantage_learning_takes_off_a_share_of_the_gap_to_the_best_legal_actio
 
 
 def test_no_gradient_enters_the_target():
-    q, target = Q.clone().requires_grad_(), torch.zeros(2, 2, requires_grad=True)
-    losses.td_loss(q, BATCH.action, target).backward()
-    assert q.grad[0].tolist() == [[0, 2 * 2 / 4], [2 * 3 / 4, 0]]
-    assert target.grad is None
+    q, next_q = Q.clone().requires_grad_(), NEXT_Q.clone().requires_grad_()
+    td(q=q, next_q=next_q).backward()
+    assert q.grad[0].tolist() == [[0, 2 * (2 - 4) / 4], [2 * (3 - 2.5) / 4, 0]]
+    assert next_q.grad is None
 
 
-def test_cross_entropy_and_l2():
-    logits = tensor([[[0.0, math.log(3)], [0.0, 0.0]]])
-    expected = -(math.log(3 / 4) + math.log(1 / 2)) / 2
-    assert losses.cross_entropy(logits, tensor([1.0, 0.0])).item() == pytest.approx(expected)
-    assert losses.l2_penalty(tensor([3.0, -4.0]), tensor(0.5)) == 12.5
+def test_cross_entropy():
+    batch = Batch.labelled(tensor([[0.0, math.log(3)], [0.0, 0.0]]), tensor([1, 0]))
+    loss = CrossEntropy().loss(lambda x, z: x[None], None, batch, None)
+    assert loss.item() == pytest.approx(-(math.log(3 / 4) + math.log(1 / 2)) / 2)
 
 
 @pytest.mark.parametrize(("size", "arms", "rows"), [(128, 3, 32), (128, 20, 64), (7, 1000, 7)])
@@ -115,7 +109,8 @@ def test_merging_a_batchs_repeats_keeps_its_loss(size, arms, rows):
     x, reward = torch.randn(arms, 2)[torch.randint(arms, (size,))], torch.rand(size).round()
     merged, z = merge_repeats(x, reward), tensor([1.0, -3.0])[:, None, None]
     before, after = (
-        CrossEntropy().loss(torch.mul, None, batch, z) for batch in (Labelled(x, reward), merged)
+        CrossEntropy().loss(torch.mul, None, batch, z)
+        for batch in (Batch.labelled(x, reward), merged)
     )
     assert len(merged.x) == rows
     assert after.item() == pytest.approx(before.item())

@@ -10,22 +10,25 @@ from unittest import mock
 
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
+from torch.backends import cudnn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from enndqn import Agent, UserError
+from enndqn import ENNDQN, Agent, UserError
 from enndqn.agent.settings import Settings
 from enndqn.envs.recipe import Recipe
 from enndqn.experiments.fit import accelerator
 from enndqn.experiments.sweep import cluster, local
 from enndqn.experiments.sweep.plan import Sweep
-from enndqn.learning.fast import compiler, cuda, jit
+from enndqn.learning.backends import compiler, cuda
+from enndqn.learning.backends.kernel import jit
 from enndqn.learning.scaling import ObservationScale
 from enndqn.networks import Epinet
 from enndqn.networks.priors import calibrate_priors
 from enndqn.runtime import devices, limits, ranks
 from enndqn.runtime.console import quieten
-from tests.driving import QUICK, cli, fit, python, snapshot, summary
-from tests.toy_envs import Walk
+from tests.driving import QUICK, SMALL, cli, fit, python, snapshot, summary, train
+from tests.toy_envs import Cue, Walk
 from tests.toy_networks import Features
 
 
@@ -128,11 +131,15 @@ def test_a_failed_capture_gives_the_stream_back_and_ends_with_one_that_succeeds(
             raise RuntimeError("operation not permitted when stream is capturing")
 
     fake.graph, fake.stream.return_value.__exit__.return_value = graph, False
+    fake.device.return_value.__exit__.return_value = False
     with (
         mock.patch.object(cuda, "torch", mock.MagicMock(cuda=fake)),
         pytest.raises(compiler.Untraceable, match="not permitted"),
     ):
         cuda.capture(lambda x: [x], [torch.zeros(1)], resident=0)
+    fake.device.assert_called_once_with(
+        torch.device("cpu")
+    )  # the tensors', and not the current one
     assert captures == [0, 1]
     fake.set_stream.assert_called_with(fake.current_stream())
 
@@ -270,3 +277,45 @@ def test_two_kinds_of_cpu_with_one_name_share_no_compiled_code(monkeypatch, tmp_
             graph = compiler.compile_for_cpu(lambda x: [x + 1], [torch.zeros(1)], "a network")
             found |= {graph, jit.cache_folder()}
     assert len(found) == 4
+
+
+@pytest.mark.parametrize("space", ["box", "mixed"])
+def test_an_update_and_an_action_each_cross_to_a_device_once_and_come_back_once(space):
+    crossings = []
+
+    class Counting(LikeApples):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if function is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+                crossings.append("back")
+                return 1.0
+            if function is torch.ops.aten._to_copy.default and "device" in kwargs:
+                crossings.extend(
+                    {(0, 1): ["out"], (1, 0): ["back"]}.get(
+                        (args[0].is_meta, kwargs["device"].type == "meta"), []
+                    )
+                )
+            return super().__torch_dispatch__(function, types, args, kwargs)
+
+    env = Cue(space)
+    with Counting():
+        agent = Agent(env.observation_space, env.action_space, device="meta", **SMALL)
+        for seed in range(21):
+            seen, crossings[:] = env.reset(seed=seed)[0], []
+            agent.observe(seen, agent.act(seen), 1.0, seen, False, False)
+            agent.update()
+    assert crossings == ["out", "back"] * 2
+
+
+def test_moving_a_module_takes_its_whole_agent_along():
+    moved, still = (train(ENNDQN(**SMALL, average_over=9)).lightning_module for _ in range(2))
+    moved._apply(torch.clone)  # which is what a move between devices does to it
+    assert [moved.agent.update() for _ in range(9)] == [still.agent.update() for _ in range(9)]
+    torch.testing.assert_close(moved.state_dict(), still.state_dict(), rtol=0, atol=0)
+
+
+def test_convolutions_are_deterministic_in_an_update_and_as_they_were_after_it():
+    seen = []
+    train(
+        callbacks=[LambdaCallback(on_train_batch_end=lambda *_: seen.append(cudnn.deterministic))]
+    )
+    assert (set(seen), cudnn.deterministic) == ({True}, False)

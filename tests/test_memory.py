@@ -1,7 +1,5 @@
 """`model.memory`: its summaries by hand, what it learns, and where its state goes."""
 
-import logging
-
 import gymnasium
 import numpy as np
 import pytest
@@ -14,8 +12,9 @@ from enndqn import Agent, UserError
 from enndqn.envs.spaces import Spaces
 from enndqn.memory import Memory
 from enndqn.networks.blueprint import _widened
+from enndqn.runtime.console import quieten
 from tests.driving import NETS, PLAIN, QUICK, ROOT, SMALL, assert_same_run, episodes, fit, resume
-from tests.test_shortcuts import IMAGE, by_batch, play, weights
+from tests.test_shortcuts import IMAGE, play, weights
 from tests.toy_networks import Linear
 
 RECALL = "--env.id Toy/Recall-v0 --model.memory true"
@@ -64,7 +63,7 @@ def test_every_network_starts_as_it_would_without_memory(enn, space):
     first, second = (agent_of(SPACES[space], memory=each, **settings) for each in (True, False))
     x = torch.rand(4, first.learner.weights.inputs)
     z = second.enn.sample_index(3, torch.Generator())
-    torch.testing.assert_close(first.enn(x, z), second.enn(x[:, first.summary :], z))
+    torch.testing.assert_close(first.enn(x, z), second.enn(x[:, first.memory.size :], z))
 
 
 def test_a_network_that_cannot_be_widened_so_starts_as_it_was_built():
@@ -73,17 +72,16 @@ def test_a_network_that_cannot_be_widened_so_starts_as_it_was_built():
             return super().forward(x / x.norm(dim=1, keepdim=True), z)
 
     narrow, wide = (Normalising(inputs, 2, torch.Generator()) for inputs in (3, 5))
-    assert _widened(narrow, wide, 3, 2) is wide
+    assert _widened(narrow, wide, 5, 2) is wide
 
 
 @pytest.mark.parametrize("space", ["numbers", "one-hot", "image"])
-def test_the_kernel_agrees_with_the_plain_path_and_with_itself(space):
+def test_the_kernel_agrees_with_the_plain_backend(space):
     space = SPACES[space]
-    quick, usual, plain = agent_of(space), agent_of(space), agent_of(space, compile=False)
+    quick, plain = agent_of(space), agent_of(space, compile=False)
     losses = play(quick, space, 40)
-    assert losses == play(usual, space, 40, update=by_batch)
     assert losses == pytest.approx(play(plain, space, 40), rel=1e-2)
-    assert quick.learner.path.name == "fused kernel"
+    assert quick.learner.backend.name == "fused kernel"
     assert (weights(quick) - weights(plain)).abs().mean() < 1e-5
 
 
@@ -214,8 +212,8 @@ def test_a_policy_sees_what_the_agent_did():
     assert torch.cat(read).equal(agent.scale(agent.replay.newest_inputs(3)))
 
 
-def test_a_reward_that_is_not_told_is_the_mean_in_training_and_a_line_says_so(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("enndqn"), "propagate", True)
+def test_a_reward_that_is_not_told_is_the_mean_in_training_and_a_line_says_so(capsys):
+    quieten()
     enndqn.policy._say_once.cache_clear()
     agent, x = agent_of(SPACES["numbers"], compile=False, average_over=0), np.ones(3, "f")
     for reward in [1, 4] * 15:
@@ -229,7 +227,7 @@ def test_a_reward_that_is_not_told_is_the_mean_in_training_and_a_line_says_so(ca
             policy.observe(action, reward)
         values.append(policy.q_values(x).tolist())
     assert values[0] == values[1] != values[2]
-    assert caplog.text.count("assumes their mean") == 1
+    assert capsys.readouterr().err.count("assumes their mean") == 1
 
 
 def test_what_cannot_take_effect_is_refused_by_name():

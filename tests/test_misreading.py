@@ -204,7 +204,7 @@ def test_a_policy_with_memory_says_once_that_it_has_not_been_reset(capsys):
     assert capsys.readouterr().err.count("13 times with no reset") == 1
 
 
-def test_the_objects_that_a_user_gives_are_left_as_they_were():
+def test_two_agents_share_no_object_and_a_torso_is_left_as_it_was():
     given = {"torso": Features(2), "loss": Counted(), "exploration": Restless()}
     before = copy.deepcopy(given["torso"].state_dict())
     idle, busy = (Agent(*PAIR, **SMALL, **given) for _ in range(2))
@@ -217,7 +217,7 @@ def test_the_objects_that_a_user_gives_are_left_as_they_were():
     assert np.array_equal(idle.policy().q_values([1, 1]), values)
     torch.testing.assert_close(given["torso"].state_dict(), before, rtol=0, atol=0)
     assert given["torso"].training and given["torso"][1].weight.requires_grad
-    assert given["loss"].calls == given["exploration"].calls == 0 < busy.loss.calls
+    assert idle.loss.calls == idle.actor.exploration.calls == 0 < busy.loss.calls
 
 
 def test_a_run_that_starts_from_a_policy_keeps_its_unit_and_makes_up_no_reward():

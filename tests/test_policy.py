@@ -46,7 +46,7 @@ def test_a_plain_trainer_trains_saves_and_resumes_exactly():
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
     assert all(resumed.policy().act(observation) == cue for observation, cue in cues())
     with pytest.raises(enndqn.UserError, match=r"model.enn.init_args.index_dim cannot change"):
-        train(30, "early.ckpt")
+        train(30, "early.ckpt", enn=partial(Epinet, index_dim=3))
 
 
 def test_an_agent_needs_a_collector():

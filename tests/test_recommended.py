@@ -20,23 +20,31 @@ from enndqn.runtime.console import quieten
 from tests.driving import PLAIN, QUICK, ROOT, episodes, fit, summary, train
 
 
-def test_it_is_the_agent_unless_a_network_is_named():
+def test_settings_are_a_config_and_what_the_user_gives():
     Path("recommended").write_text("model: {discount: 0.1}")
-    Path("mine.yaml").write_text("model: {discount: 0.5}")
-    bare, mine, paper = (
-        Arguments(flags).settings()["model"]
-        for flags in ([], ["--config=mine.yaml"], ["--config=bsuite/epinet"])
-    )
+    Path("mine.yaml").write_text("model: {discount: 0.5, enn: epinet}")
+    Path("old.yaml").write_text("base: paper\nmodel: {clip_rewards: true}")
+
+    def given(line):
+        return Arguments(line.split()).settings()["model"]
+
+    bare, paper = given(""), given("--config bsuite/epinet")
     Path("recommended").unlink()
-    assert bare == Arguments(["--config=recommended"]).settings()["model"]
-    assert mine == bare | {"discount": 0.5}
-    assert (
-        paper == Arguments(["--model.enn=epinet", "--model.clip_rewards=true"]).settings()["model"]
-    )
-    assert (bare["normalise_rewards"], paper["normalise_rewards"]) == (True, False)
-    agent = enndqn.ENNDQN.recommended(discount=0.5)
-    in_python = agent.settings.to_data()
-    assert {key: in_python[key] for key in mine} == mine
+    assert bare == given("--config recommended") == given("--model.enn Epinet")
+    assert given("--config mine.yaml") == bare | {"discount": 0.5}
+    assert given("--model.enn mlp") == bare | {"enn": given("--config bsuite/mlp")["enn"]}
+    assert given("--config old.yaml") == paper != bare
+    assert given("--model.batch_size 7 --config bsuite/epinet") == paper | {"batch_size": 7}
+    spaces = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2)
+    for made, expected in [
+        (enndqn.Agent(*spaces), bare),
+        (enndqn.Agent(*spaces, enn="epinet"), bare),
+        (enndqn.ENNDQN(), bare),
+        (enndqn.ENNDQN(Epinet), bare),
+        (enndqn.ENNDQN.recommended(), bare),
+        (enndqn.ENNDQN(config="bsuite/epinet"), paper),
+    ]:
+        assert made.settings.to_data() == expected | {"seed": 0}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +79,7 @@ def after_random_steps(rewards, length=1000, **settings):
 
 
 @pytest.mark.parametrize(
-    ("rewards", "length", "hope"),
+    ("rewards", "length", "gain"),
     [
         ([0, -0.04], 1000, 4),  # 0.02 a step, for 100 steps, twice
         ([-1e-17, -0.04], 1000, 4),
@@ -82,10 +90,10 @@ def after_random_steps(rewards, length=1000, **settings):
         ([0, -1, -1, 0.1], 1000, 1),  # Something pays.
     ],
 )
-def test_the_prior_outweighs_the_cost_of_moving(rewards, length, hope):
+def test_the_prior_outweighs_the_cost_of_moving(rewards, length, gain):
     ours, plain = (after_random_steps(rewards, length, outweigh_costs=on) for on in (True, False))
     ratio = ours.enn.prior.gain / plain.enn.prior.gain
-    assert ratio.item() == pytest.approx(hope, rel=1e-4)
+    assert ratio.item() == pytest.approx(gain, rel=1e-4)
 
 
 @pytest.mark.parametrize("rewards", [[-1, -1, -1, 0], [-1, 0, 0, 0]], ids=["none free", "no price"])
@@ -93,14 +101,14 @@ def test_costs_that_come_and_go_leave_the_prior_alone(rewards):
     agent = enndqn.Agent(gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2))
     for step in range(100):
         agent.observe(0, step % 2, rewards[step % 4], 0, False, False)
-    assert agent.reward_scale.hope == 1
+    assert agent.reward_scale.prior_gain == 1
 
 
 def test_an_enlarged_prior_is_saved():
     after_random_steps([0, -0.04]).save("agent.pt")
     for changes in ({}, {"clip_rewards": True}):
         loaded = enndqn.Agent.load("agent.pt", **changes)
-        assert loaded.reward_scale.hope == pytest.approx(4, rel=1e-4)
+        assert loaded.reward_scale.prior_gain == pytest.approx(4, rel=1e-4)
 
 
 @pytest.mark.slow
@@ -133,7 +141,7 @@ def test_numbers_are_standardised_but_not_flags_constants_or_pixels():
         scaled, torch.tensor([[0, 1, 7, 0.3], [-3 * math.log(4), 0, 5, 0.9]])
     )
     x = torch.tensor([[100.0, 1, 7], [40, 0, 5]])
-    torch.testing.assert_close(scale.of_batch(x), scaled[:, :3])
+    torch.testing.assert_close(torch.tensor(scale.of_array(x.numpy())), scaled[:, :3])
 
 
 @pytest.mark.parametrize(("size", "scaled"), [(0.09, True), (0.11, False), (9, False), (11, True)])
@@ -197,15 +205,15 @@ def test_the_policy_has_the_averaged_weights_and_training_does_not():
     assert episodes("100").equals(episodes("0"))
     enndqn.load("100/checkpoints/last.ckpt").save("policy.pt")
     for policy, weights in [
-        (averaged.policy(), averaged.learner.average),
-        (enndqn.load("policy.pt"), averaged.learner.average),
+        (averaged.policy(), averaged.learner.weights.average),
+        (enndqn.load("policy.pt"), averaged.learner.weights.average),
         (last.policy(), averaged.learner.weights.online),
     ]:
         flat = torch.cat(
             [policy.enn.get_parameter(n).flatten() for n in last.learner.weights.shapes]
         )
         assert flat.equal(weights)
-    assert not averaged.learner.average.equal(averaged.learner.weights.online)
+    assert not averaged.learner.weights.average.equal(averaged.learner.weights.online)
 
 
 @pytest.mark.parametrize("id", ["deep_sea/5", "deep_sea_stochastic/0"])
@@ -235,7 +243,7 @@ def test_a_huge_input_is_squeezed_and_plays_no_part_in_the_fit():
     scale = ObservationScale(1, bear_outliers=True)
     scale.fit(torch.tensor([[1.0], [-2.0], [0.5], [1e6]]))
     x = torch.tensor([[5.0], [-12.0], [1e6]])  # The limit is 3 × 2.
-    for scaled in (scale(x), scale.of_batch(x), scale(Sparse(None, x)).values):
+    for scaled in (scale(x), scale.of_array(x.numpy()), scale(Sparse(None, x)).values):
         assert scaled.flatten().tolist() == pytest.approx([5, -9, 12], abs=1e-3)
 
 
@@ -261,12 +269,14 @@ def test_rewards_too_small_for_float32_are_named_and_break_nothing(capsys):
     assert "are 0 in float32" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("id", "least"), [("CliffWalking-v1", -17), ("MiniGrid-Empty-5x5-v0", 0.9)]
+    ("id", "least"),
+    [("CliffWalking-v1", -17), pytest.param("MiniGrid-Empty-5x5-v0", 0.9, marks=pytest.mark.slow)],
 )
 def test_it_finds_its_way_where_it_could_go_in_circles(id, least):
-    policy = fit("run", f"--env.id {id} --trainer.max_steps 10000").agent.policy()
+    policy = fit(
+        "run", f"--env.id {id} --model.enn epinet --trainer.max_steps 10000"
+    ).agent.policy()
     assert enndqn.evaluate(policy, episodes=1, max_episode_steps=100)["mean_return"] >= least
 
 
@@ -309,16 +319,15 @@ def test_minigrid_needs_only_its_id_and_its_view_is_read_as_codes(capsys):
     spaces._say_once.cache_clear()
     agent = fit("run", "--env.id MiniGrid-Empty-5x5-v0 --trainer.max_steps 2").agent
     assert capsys.readouterr().err.count("The text at mission is left out") == 1
-    assert (agent.learner.path.name, agent.spaces.size) == ("fused kernel", 4 + 7 * 7 * 3)
+    assert (agent.learner.backend.name, agent.spaces.size) == ("fused kernel", 4 + 7 * 7 * 3)
     assert agent.replay.newest_inputs(9)[:, 4:].max() == pytest.approx(np.log(1 + 8) / 4, abs=0.15)
 
 
-def test_a_run_of_the_first_edition_keeps_it_when_the_same_command_resumes_it():
+def test_a_run_of_an_earlier_recommended_keeps_its_settings_when_the_same_command_resumes_it():
     line = "--env.id Toy/Cue-v0 --env.kwargs '{kind: pixels}' --config"
     shutil.copytree(ROOT / "tests/fixtures/format_1_recommended", "run")
     resumed = fit("run", f"{line} recommended --ckpt_path last --trainer.max_steps 45").agent
     assert (resumed.settings.advantage, resumed.spaces.images) == (0, [(3, 6, 6)])
-    assert summary("run")["agent"].startswith("recommended_1 ")
     tiny = {"hidden": [4, 4], "epinet_hidden": [4], "compile": False, "random_steps": 10}
     module = enndqn.ENNDQN.recommended(**tiny)
     collector = enndqn.Collector("Toy/Cue-v0", {"kind": "pixels"})
@@ -326,23 +335,7 @@ def test_a_run_of_the_first_edition_keeps_it_when_the_same_command_resumes_it():
     assert (module.agent.settings.n_steps, module.agent.learner.updates) == (1, 46)
 
 
-@pytest.mark.parametrize(
-    ("own", "gained", "value"),
-    [
-        ({"random_steps": 0, "calibrate_prior": False}, "outweigh_costs", True),
-        ({"loss": "cross_entropy", "normalise_rewards": False}, "cut_gap", 0.1),
-    ],
-)
-def test_settings_that_the_first_edition_took_are_still_taken(own, gained, value):
-    own = own | {"normalise_observations": False, "compile": False}
-    flags = " ".join(f"--model.{name} {str(each).lower()}" for name, each in own.items())
-    env = "enndqn/NeuralBandit-v0" if "loss" in own else "catch/0"
-    line = f"--env.id {env} --config recommended {flags}"
-    fit("run", f"{line} --trainer.max_steps 1")
-    resumed = fit("run", f"{line} --ckpt_path last --trainer.max_steps 2").agent
-    for settings in (resumed.settings, enndqn.ENNDQN.recommended(**own).settings):
-        assert (getattr(settings, gained), settings.redraw_chance) == (0, 0.01)
-    with pytest.raises(enndqn.UserError, match=f"model.{gained} needs"):
-        enndqn.ENNDQN.recommended(**own, **{gained: value})
-    with pytest.raises(enndqn.UserError, match=f"model.{gained} needs"):
-        fit("other", f"{line} --model.{gained} {str(value).lower()}")
+def test_an_earlier_releases_config_file_repeats_its_run():
+    config = ROOT / "tests/fixtures/format_1_recommended/config.yaml"
+    model = Arguments([f"--config={config}"]).settings()["model"]
+    assert (model["cut_gap"], model["recency"]) == (0, 3)

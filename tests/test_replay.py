@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
 from enndqn.errors import UserError
+from enndqn.heads import Heads
 from enndqn.networks.sparse import Sparse, densify
 from enndqn.replay.ring import Replay
 from enndqn.storage.checkpoints import pack, unpack
@@ -14,9 +15,9 @@ from enndqn.storage.checkpoints import pack, unpack
 NO_PIXELS = np.zeros(0, np.uint8)
 
 
-def make(width=1, images=(), copies=1, trails=False, **settings):
+def make(width=1, images=(), copies=1, whole=False, **settings):
     settings = Settings(**{"batch_size": 600, "discount": 0.5} | settings)
-    return Replay(settings, width, images, copies, torch.device("cpu"), 0, trails)
+    return Replay(settings, width, images, Heads(((1, False),)), copies, 0, whole)
 
 
 def seen(*vector):
@@ -25,7 +26,7 @@ def seen(*vector):
 
 def contents(replay):
     """The distinct (observation, reward, discount, next observation or None) of a large batch."""
-    batch = replay.sample()
+    batch = replay.batch(replay.draw())
     columns = (batch.x[:, 0], batch.reward, batch.discount, batch.next_x[:, 0])
     rows = zip(*(column.tolist() for column in columns), strict=True)
     return {(x, reward, discount, y if discount else None) for x, reward, discount, y in rows}
@@ -62,7 +63,7 @@ def test_samples_are_recent_real_transitions_and_none_crosses_a_reset(script):
 def test_a_full_replay_keeps_its_newest_transitions_and_samples_them_evenly():
     replay = make(replay_size=5, batch_size=20_000)
     play(replay, [0] * 23, end=None)
-    observations, counts = replay.sample().x.unique(return_counts=True)
+    observations, counts = replay.batch(replay.draw()).x.unique(return_counts=True)
     assert observations.tolist() == [18, 19, 20, 21, 22]
     assert counts.tolist() == pytest.approx([4000] * 5, rel=0.05)
 
@@ -90,19 +91,16 @@ def test_n_step_returns_stop_at_the_episodes_end(end, expected):
 
 
 @pytest.mark.parametrize(
-    ("end", "last"), [("terminated", (0, -1, -1, 2, 2)), ("truncated", (0, -1, -1, 3, 3))]
+    ("end", "last"), [("terminated", (0, 0, 0, 2, 2, 0)), ("truncated", (0, -1, -1, 3, 3, 0.5))]
 )
-def test_a_trail_lists_the_steps_and_marks_those_past_the_episodes_end(end, last):
-    replay = make(n_steps=2, trails=True)
+def test_a_sequence_lists_the_steps_and_stays_at_the_episodes_end(end, last):
+    replay = make(n_steps=2, whole=True)
     play(replay, [1, 2, 4], end)
-    batch = replay.sample()
-    rows = torch.cat([batch.x.T, batch.trail.action, batch.trail.next_x.view(2, -1)]).T
-    assert {x: tuple(rest) for x, *rest in rows.tolist()} == {
-        0: (0, 0, 0, 1, 2),
-        1: (0, 0, -1, 2, last[-1]),
-        2: last,
-    }
-    assert batch.trail.reward[:, batch.x[:, 0] == 1][:, 0].tolist() == [2, 4]
+    batch = replay.batch(np.arange(3))
+    later = batch.inputs(1, 2).view(2, -1)
+    first, _, third = torch.cat([batch.actions[..., 0], later, batch.discounts[:1]]).T.tolist()
+    assert (first, tuple(third)) == ([0, 0, 0, 1, 2, 0.5], last)
+    assert batch.rewards[:, 1].tolist() == [2, 4]
 
 
 def test_each_reward_is_clipped_before_it_is_summed():
@@ -135,7 +133,7 @@ def stacked_replay(steps=0, **settings):
 
 
 def shades(replay):
-    batch = replay.sample()
+    batch = replay.batch(replay.draw())
     both = torch.cat([batch.x, batch.next_x], 1).unflatten(1, (6, 256)) * 255
     assert (both == both[..., :1]).all()
     return {tuple(row) for row in both[..., 0].round().int().tolist()}
@@ -180,7 +178,7 @@ def test_saving_a_part_filled_replay_copies_and_writes_only_what_it_must():
     replay = make(replay_size=1000)
     play(replay, [0] * 5, end=None)
     saved = replay.state_dict()["observations"]["values"]
-    assert saved.data_ptr() == replay.observations.tables["values"].data_ptr()
+    assert saved.data_ptr() == replay.observations.tables["values"].ctypes.data
     assert saved.untyped_storage().nbytes() == 4 * len(saved) < 40
 
 
@@ -206,6 +204,6 @@ def test_recency_gives_the_newest_eighth_half_of_a_batch():
     replay = make(replay_size=800, recency=3, batch_size=4000)
     for step in range(1000):
         replay.add(0, seen(step), 0, 0, None)
-    drawn = replay.sample().x[:, 0]
+    drawn = replay.batch(replay.draw()).x[:, 0]
     assert (drawn >= 900).float().mean() == pytest.approx((1 / 8) ** (1 / 3), abs=0.03)
     assert 199 <= drawn.min() < 220

@@ -167,7 +167,7 @@ def test_changed_settings_take_effect_and_are_kept():
     before = checkpoint("run")["state_dict"]
     changes = "--model.learning_rate 1e-30 --model.replay_size 12 --model.batch_size 5"
     resume("run", f"{changes} --model.discount 0.5 {PLAIN} --trainer.max_steps 15")
-    batch = resume("run", "--trainer.max_steps 20").agent.replay.sample()
+    batch = resume("run", "--trainer.max_steps 20").agent.sample()
     torch.testing.assert_close(checkpoint("run")["state_dict"], before, atol=1e-20, rtol=0)
     assert (len(batch.action), batch.discount.max()) == (5, 0.5)
     assert checkpoint("run")["enndqn"]["ranks"][0]["replay"]["rows"] == 13

@@ -17,7 +17,7 @@ STATES = Discrete(1100)
 TINY = {"hidden": (2, 2), "epinet_hidden": (1,), "index_dim": 1, "shortcut": False}
 
 
-def play(agent, space, steps, start=0, update=Agent.update, masked=False):
+def play(agent, space, steps, start=0, masked=False):
     """Episodes of random observations that terminate or are cut off. Returns the losses."""
     losses = []
 
@@ -31,13 +31,8 @@ def play(agent, space, steps, start=0, update=Agent.update, masked=False):
         reward = 50.0 if step == 15 else rng.normal()
         ends = step % 7 == 6, step % 11 == 10
         agent.observe(seen(step), rng.integers(3), reward, seen(step + 1), *ends, mask)
-        losses.append(update(agent))
+        losses.append(agent.update())
     return [each for each in losses if each is not None]
-
-
-def by_batch(agent):
-    with agent.cpu_mode:
-        return agent.learn(agent.sample()) if agent.ready else None
 
 
 def make(space, **settings):
@@ -48,37 +43,16 @@ def weights(agent):
     return agent.learner.weights.online.detach()
 
 
-@pytest.mark.parametrize(
-    ("space", "settings"),
-    [
-        (Box(-1, 1, (5,)), {}),
-        (Box(-900, 900, (5,)), {"double_q": True}),  # which is standardised
-        (Box(-1, 1, (5,)), {"config": "bsuite/epinet"}),
-        (Box(-1, 1, (5,)), {"config": "dqn", "n_steps": 3}),
-        (Discrete(40), {"n_steps": 2}),
-        (STATES, {}),
-        (IMAGE, {}),  # The ring wraps, so the prior's remembered outputs go out of date.
-    ],
-)
-@pytest.mark.parametrize("masked", [False, True])
-def test_a_batch_that_nobody_sees_gives_the_same_bits(space, settings, masked):
-    quick, usual = (make(space, **settings) for _ in range(2))
-    losses = play(quick, space, 70, masked=masked)
-    assert losses == play(usual, space, 70, update=by_batch, masked=masked)
-    assert (len(losses), quick.learner.path.name) == (51, "fused kernel")
-    assert torch.equal(weights(quick), weights(usual))
-
-
 @pytest.mark.parametrize("settings", [{}, {"config": "dqn"}, {"config": "bsuite/epinet"}])
 def test_the_compiled_convolutions_agree_with_torchs(settings):
     tuned, plain = (make(IMAGE, compile=each, **settings) for each in (True, False))
     assert play(tuned, IMAGE, 20) == pytest.approx(play(plain, IMAGE, 20), rel=1e-4)
-    assert tuned.learner.path.name == "fused kernel"
+    assert tuned.learner.backend.name == "fused kernel"
     gradients = (each.learner.weights.gradient for each in (tuned, plain))
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
     seen = [tuned.spaces.encode(IMAGE.sample())]
     plain.enn.load_state_dict(tuned.enn.state_dict())
-    values = (each.learner.path.values(seen, tuned.actor.indices) for each in (tuned, plain))
+    values = (each.learner.backend.values(seen, tuned.actor.indices) for each in (tuned, plain))
     np.testing.assert_allclose(*values, atol=1e-4)
 
 
@@ -147,6 +121,6 @@ def test_rows_catch_up_when_a_hook_brings_in_the_plain_path_and_when_it_goes():
         play(agent, STATES, 60)
     with hooked.enn.register_forward_hook(lambda *_: None):
         losses = play(hooked, STATES, 10, start=60)
-        assert hooked.learner.path.name == "plain PyTorch"
+        assert hooked.learner.backend.name == "plain PyTorch"
     losses += play(hooked, STATES, 10, start=70)
     assert losses == pytest.approx(play(other, STATES, 20, start=60), rel=1e-3)

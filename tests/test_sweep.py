@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -10,7 +12,9 @@ from enndqn.experiments.sweep.job import run_job
 from enndqn.experiments.sweep.plan import Sweep, expand_envs
 from enndqn.settings import configs
 from tests.driving import (
+    ROOT,
     assert_same_run,
+    checkpoint,
     cli,
     fit,
     rows_written,
@@ -61,15 +65,17 @@ def test_a_wrapper_reaches_a_sweeps_runs_as_it_was_written(flag, monkeypatch):
     assert yaml.safe_load(config.read_text())["env"]["wrappers"] == yaml.safe_load(stack)
 
 
-def test_a_sweep_of_recommendeds_first_edition_goes_on_under_the_same_command():
-    settings = {"trainer.max_steps": 2}
-    (old,) = Sweep(["recommended_1"], ["catch/0"], set=settings).jobs(Path("out"))
-    assert run_job(old) is None
-    Path("out/recommended_1").rename("out/recommended")
-    begun, new = Sweep(["recommended"], ["catch/0"], 2, {"trainer.max_steps": 4}).jobs(Path("out"))
-    assert [run_job(begun), run_job(new)] == [None, None]
-    names = [(summary(job.folder)["agent"], summary(job.folder)["updates"]) for job in (begun, new)]
-    assert names == [("recommended_1", 4), ("recommended", 4)]
+def test_an_earlier_releases_sweep_goes_on_under_the_same_command():
+    """Its record spelled out what `recommended` then was."""
+    settings = {"env.kwargs": {"kind": "pixels"}, "trainer.max_steps": 45}
+    (job,) = Sweep(["recommended"], ["Toy/Cue-v0"], set=settings).jobs(Path("out"))
+    shutil.copytree(ROOT / "tests/fixtures/format_1_recommended", job.folder)
+    then = ['--model.enn={"class_path": "enndqn.networks.Epinet"}', "--model.average_over=2000"]
+    record = {"agent": "recommended", "flags": [*then, *job.flags[1:]]}
+    (job.folder / "sweep.json").write_text(json.dumps(record))
+    assert run_job(job) is None
+    assert checkpoint(job.folder)["config"]["model"].items() >= {"n_steps": 1, "recency": 3}.items()
+    assert (summary(job.folder)["updates"], job.is_done()) == (45, True)
 
 
 def test_a_sweep_survives_failures_skips_what_is_done_and_matches_lone_runs(capsys):

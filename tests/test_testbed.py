@@ -18,11 +18,11 @@ def test_the_true_classifier_scores_zero_and_a_coin_scores_its_missing_entropy()
         return torch.tensor(problem.classifier.logits(x.numpy())).expand(len(z), -1, -1)
 
     assert problem.score(oracle, z, draws=120) == pytest.approx((0, 0), abs=1e-9)
-    p = problem.classifier.probability(problem.data.x.numpy())
+    p = problem.classifier.probability(problem.x.numpy())
     gap = np.log(2) + np.mean(p * np.log(p) + (1 - p) * np.log(1 - p))
     coin = problem.score(lambda x, z: torch.zeros(len(z), len(x), 2), z, draws=6000)
     assert coin == pytest.approx((gap, 10 * gap), rel=0.08)
-    assert problem.data.reward.float().mean().item() == pytest.approx(p.mean(), abs=0.02)
+    assert problem.labels.float().mean().item() == pytest.approx(p.mean(), abs=0.02)
 
 
 @pytest.mark.parametrize(

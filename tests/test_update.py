@@ -1,4 +1,4 @@
-"""The tuned paths against the plain one, and the plain one against arithmetic."""
+"""Each backend against the plain one, and the plain one against arithmetic."""
 
 import logging
 from functools import partial
@@ -8,130 +8,61 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
-from enndqn.learning.fast import compiler, graph, jit
+from enndqn.learning import update
+from enndqn.learning.backends import compiler, graph
+from enndqn.learning.backends.kernel import jit
 from enndqn.learning.flops import count_flops
-from enndqn.learning.learner import Hooks, Learner
-from enndqn.losses import CrossEntropy, TemporalDifference
+from enndqn.learning.learner import Hooks
+from enndqn.losses import TemporalDifference
 from enndqn.networks import MLP, Dropout, Ensemble, EnsemblePlus, Epinet, Hypermodel
-from enndqn.networks.sparse import Sparse
-from enndqn.replay.batch import Batch, Trail, merge_repeats
+from enndqn.replay.batch import Batch, merge_repeats
+from tests.learners import (
+    GRAPH,
+    INPUTS,
+    KERNEL,
+    PLAIN,
+    SIZE,
+    assert_agree,
+    batch,
+    interpreted,
+    learner,
+)
 from tests.toy_networks import Branching, Linear
 
-INPUTS, SIZE = 19, 37  # neither is a multiple of a vector's width
-DEEP_EPINET = partial(
-    Epinet, epinet_hidden=(15, 15), index_dim=8, prior_hidden=(5, 5), shortcut=True
-)
 SHORTCUT = partial(Epinet, hidden=(9, 6), epinet_hidden=(5,), index_dim=5, shortcut=True)
-PLAIN, GRAPH, KERNEL = "plain PyTorch", "compiled graph", "fused kernel"
-GRAPHED = [Ensemble, Dropout, Hypermodel, EnsemblePlus, DEEP_EPINET, Linear]
+GRAPHED = [Ensemble, Dropout, Hypermodel, EnsemblePlus, Linear]
 
 
-def learner(factory, loss=TemporalDifference, actions=3, hooks=None, device="cpu", **settings):
-    enn = factory(INPUTS, actions, torch.Generator().manual_seed(0))
-    if getattr(enn, "prior", None):
-        enn.prior.shift.fill_(0.3)
-        enn.prior.gain.fill_(1.7)
-    settings = Settings(**{"num_indices": 7, "target_period": 2, "batch_size": SIZE} | settings)
-    own = Learner(enn.to(device), INPUTS, loss(), settings, seed=0)
-    own.loss.settings, own.hooks = settings, hooks
-    return own
-
-
-def batch(seed, steps=1, **options):
-    first, *rest = parts = [one_step(10 * seed + step, **options) for step in range(steps + 1)]
-    if steps == 1:
-        return first
-
-    def joined(each):
-        if each[0] is None:
-            return None
-        return (
-            torch.cat(each)
-            if torch.is_tensor(each[0])
-            else Sparse(*map(joined, zip(*each, strict=True)))
-        )
-
-    _, _, reward, discount, next_x, next_legal, *_ = zip(*parts[:-1], strict=True)
-    action = torch.stack([first.action, *(each.action - each.reward.long() for each in rest)])
-    trail = Trail(
-        action, torch.stack(reward), torch.stack(discount), joined(next_x), joined(next_legal)
-    )
-    ceiling = torch.tensor(1.5, device=action.device)
-    return first.with_trail(trail)._replace(legal=rest[-1].next_legal, ceiling=ceiling)
-
-
-def one_step(seed, sparse=False, masked=False, actions=3, device="cpu"):
-    torch.manual_seed(seed)
-
-    def x():
-        values = torch.randn(SIZE, 2 if sparse else INPUTS)
-        values[::3] = torch.eye(values.shape[1])[0]  # the shortcut reads only one-hot rows
-        if sparse:
-            return Sparse(torch.randint(INPUTS, (SIZE, 2)).to(device), values.to(device))
-        return values.to(device)
-
-    legal = torch.rand(SIZE, actions) < 0.5
-    legal[range(SIZE), torch.randint(actions, (SIZE,))] = True
-    columns = (
-        torch.randint(actions, (SIZE,)),
-        torch.rand(SIZE).round(),
-        torch.rand(SIZE).round() * 0.9,
-    )
-    return Batch(
-        x(), *(each.to(device) for each in columns), x(), legal.to(device) if masked else None
-    )
-
-
-def assert_paths_agree(make, path, l2=0.0, **data):
-    plain, tuned = make(compile=False), make(compile=True)
-    for step in range(5):
-        example = batch(step, **data)
-        assert tuned.update(example, l2) == pytest.approx(plain.update(example, l2), rel=1e-4)
-    assert (plain.path.name, tuned.path.name) == (PLAIN, path)
-    torch.testing.assert_close(tuned.weights.online, plain.weights.online, atol=5e-5, rtol=0)
-    # Adam's step hides the size of a gradient, but its moments do not.
-    states = (each.optimiser.optimizer.state_dict()["state"] for each in (tuned, plain))
-    torch.testing.assert_close(*states, atol=1e-5, rtol=1e-3)
+def assert_paths_agree(make, name, l2=0.0, **data):
+    assert_agree(make(compile=False), make(compile=True), name, l2, **data)
 
 
 @pytest.fixture
 def traced_only(monkeypatch):
-    """Runs the traced graph as it is, which leaves out only the C++ compiler's part."""
-
-    def interpret(function, example, identity):
-        traced = compiler._trace(function, example)
-        return lambda tensors: traced(*tensors)
-
-    monkeypatch.setattr(graph, "compile_for_cpu", interpret)
+    monkeypatch.setattr(graph, "compile_for_cpu", interpreted)
 
 
-@pytest.mark.parametrize("factory", [MLP, Epinet, SHORTCUT])
-@pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize(("options", "actions"), [(False, 3), (True, 6)])
-def test_the_kernel_agrees_with_autograd(factory, sparse, options, actions):
-    make = partial(learner, factory, actions=actions, double_q=options, huber=options)
-    assert_paths_agree(make, KERNEL, 0.01 * options, sparse=sparse, masked=options, actions=actions)
+def test_the_update_is_a_pure_function():
+    weights, z = (own := learner(Epinet)).weights, own.enn.sample_index(3)
+    state = update.State(*(torch.rand_like(weights.target) / 9 for _ in range(4)))
+    before = [each.clone() for each in (*state, weights.online)]
+    arguments = weights.bind, own.loss, state, batch(0), z, update.Step(0.1, 0.01, 1e-8)
+    first, second = update.update(*arguments), update.update(*arguments)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close([*state, weights.online], before, rtol=0, atol=0)
+    assert not first[0].online.equal(state.online)
 
 
-LOOPS = {"cut_gap": 0.3, "advantage": 0.5}
-
-
-@pytest.mark.parametrize("factory", [MLP, partial(SHORTCUT, hidden=(40, 33))])
-@pytest.mark.parametrize(("sparse", "options"), [(False, False), (True, True), (False, True)])
-def test_the_kernel_agrees_on_cut_returns_advantages_and_the_ceiling(factory, sparse, options):
-    make = partial(learner, factory, double_q=options, **LOOPS)
-    assert_paths_agree(make, KERNEL, steps=3, sparse=sparse, masked=options)
-
-
-def test_and_so_does_the_traced_graph(traced_only):
-    assert_paths_agree(partial(learner, DEEP_EPINET, **LOOPS), GRAPH, steps=3, masked=True)
+def test_our_adam_is_torchs():
+    ours, theirs = learner(Epinet, compile=False), learner(Epinet, compile=False, optimizer="Adam")
+    assert_agree(theirs, ours, PLAIN)
 
 
 @pytest.mark.slow
-def test_and_the_compiled_one():
-    assert_paths_agree(partial(learner, Hypermodel, **LOOPS), GRAPH, steps=3, masked=True)
+def test_the_compiled_graph_agrees_on_cut_returns_and_advantages():
+    make = partial(learner, Hypermodel, cut_gap=0.3, advantage=0.5)
+    assert_paths_agree(make, GRAPH, steps=3, masked=True)
 
 
 @pytest.mark.parametrize("compile", [False, True])
@@ -152,9 +83,9 @@ def assert_same_values(factory, path):
         each.weights.online.data += shift
     z = plain.enn.sample_index(8).unflatten(0, (4, 2))
     np.testing.assert_allclose(
-        *(each.path.values(observations, z) for each in (plain, tuned)), atol=1e-5
+        *(each.backend.values(observations, z) for each in (plain, tuned)), atol=1e-5
     )
-    assert tuned.path.name == path
+    assert tuned.backend.name == path
 
 
 @pytest.mark.parametrize("factory", [MLP, Epinet, SHORTCUT])
@@ -177,19 +108,19 @@ def test_the_traced_graph_agrees_on_cross_entropy_with_clipping(traced_only):
         def before_step(self, optimizer):
             torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 0.1)
 
-    make = partial(learner, DEEP_EPINET, CrossEntropy, 2, Clip())
+    make = partial(learner, Epinet, "cross_entropy", 2, Clip())
     assert_paths_agree(make, GRAPH, l2=0.01, actions=2)
 
 
 def test_the_traced_graph_learns_the_same_from_merged_batches_of_changing_size(traced_only):
-    plain = learner(Hypermodel, CrossEntropy, 2, compile=False)
-    traced = learner(Hypermodel, CrossEntropy, 2)
+    plain = learner(Hypermodel, "cross_entropy", 2, compile=False)
+    traced = learner(Hypermodel, "cross_entropy", 2)
     for arms in (2, SIZE, 3):
         data = batch(arms)
         x = data.x[torch.arange(SIZE) % arms]
-        loss = plain.update(data._replace(x=x), 0.01)
+        loss = plain.update(Batch.labelled(x, data.reward), 0.01)
         assert traced.update(merge_repeats(x, data.reward), 0.01) == pytest.approx(loss, rel=1e-4)
-    assert traced.path.name == GRAPH
+    assert traced.backend.name == GRAPH
 
 
 @pytest.mark.parametrize(
@@ -198,13 +129,6 @@ def test_the_traced_graph_learns_the_same_from_merged_batches_of_changing_size(t
 def test_the_compiled_graph_agrees_with_the_plain_path(factory):
     make = partial(learner, factory, double_q=True, huber=True)
     assert_paths_agree(make, GRAPH, l2=0.01, masked=True)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("factory", [MLP, Epinet, *GRAPHED])
-def test_the_cuda_graph_agrees_with_the_plain_path(factory):
-    make = partial(learner, factory, device="cuda")
-    assert_paths_agree(make, GRAPH, sparse=True, device="cuda")
 
 
 @pytest.fixture
@@ -228,7 +152,7 @@ def test_a_network_that_cannot_be_traced_says_so_and_runs_plain(notices):
         plain.update(batch(i), 0) for i in range(3)
     ]
     assert notices.text.count("cannot be traced") == 1
-    assert tuned.path.name == PLAIN
+    assert tuned.backend.name == PLAIN
 
 
 def test_the_target_is_copied_every_period():
@@ -264,16 +188,16 @@ def test_flops_of_an_mlp_are_its_products():
 def test_the_average_moves_towards_the_weights_by_the_share_of_its_span():
     trained = learner(Epinet, average_over=80, compile=False)
     trained.updates = 999
-    trained.average.fill_(4.0)
+    trained.weights.average.fill_(4.0)
     trained.update(batch(0), 0)  # stands for 20 updates of the 80
-    torch.testing.assert_close(trained.average, 3 + trained.weights.online.detach() / 4)
+    torch.testing.assert_close(trained.weights.average, 3 + trained.weights.online.detach() / 4)
 
 
 @pytest.mark.parametrize("compile", [False, True])
 def test_each_copy_gets_the_values_under_each_of_its_own_indices(compile):
     acting = learner(Epinet, compile=compile)
     x, z = torch.randn(19, INPUTS), torch.randn(19, 3, 2)
-    values = acting.path.values(
+    values = acting.backend.values(
         [Observation(each, np.zeros(0, "B"), None) for each in x.numpy()], z
     )
     expected = [acting.enn(x[[copy]], z[copy]).detach()[:, 0] for copy in range(19)]
@@ -286,7 +210,7 @@ def test_the_arithmetic_of_acting_is_in_proportion_to_the_copies():
     def flops(copies):
         observations = [Observation(seen, np.zeros(0, "B"), None)] * copies
         with FlopCounterMode(display=False) as counter:
-            acting.path.values(observations, acting.enn.sample_index(copies)[:, None])
+            acting.backend.values(observations, acting.enn.sample_index(copies)[:, None])
         return counter.get_total_flops()
 
     assert flops(256) == 4 * flops(64) > 0
@@ -313,11 +237,6 @@ def test_the_kernel_sees_a_change_to_the_prior_after_its_first_update():
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
-@pytest.mark.parametrize(("width", "path"), [(128, KERNEL), (1024, GRAPH)])
-def test_the_kernel_runs_only_at_widths_where_it_wins(width, path):
-    assert learner(partial(MLP, hidden=(width, width))).path.name == path
-
-
 @pytest.mark.parametrize(
     "attach",
     [
@@ -332,7 +251,7 @@ def test_a_hook_added_in_mid_run_is_called_until_it_is_removed(attach):
     with attach(own, lambda *_: calls.append(1)):
         own.update(batch(1), 0)
     assert calls
-    assert own.path.name == KERNEL
+    assert own.backend.name == KERNEL
 
 
 def test_a_change_to_any_source_file_makes_a_new_graph(monkeypatch, tmp_path):
@@ -379,3 +298,18 @@ def test_a_cache_that_cannot_be_written_gives_way_to_a_temporary_folder(monkeypa
     monkeypatch.setattr(compiler, "_build", lambda *a: a[2].write_bytes(b"built"))
     monkeypatch.setattr(compiler, "_open", lambda library: library.read_bytes())
     assert compiler.compile_for_cpu(lambda x: [x + 1], [torch.zeros(1)], "a network") == b"built"
+
+
+def test_a_subclass_of_a_network_or_a_part_of_one_never_gets_the_kernel():
+    class Mine(Epinet):
+        pass
+
+    changed = learner(Epinet)
+    changed.enn.head.extra = torch.nn.Tanh()
+    assert [each.backend.name for each in (learner(Mine), changed)] == [GRAPH, GRAPH]
+
+
+def test_a_hidden_layer_as_wide_as_the_inputs_is_no_table(monkeypatch):
+    monkeypatch.setattr("enndqn.learning.tables.FEWEST_ROWS", INPUTS)
+    tables = learner(partial(MLP, hidden=[INPUTS, 4]), lazy_tables=True).tables
+    assert tables.spans.tolist() == [[0, INPUTS]]

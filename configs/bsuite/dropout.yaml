@@ -1,4 +1,5 @@
 # Section 6. Dropout masks as the epistemic index.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.Dropout

@@ -1,4 +1,5 @@
 # Section 6. 100 networks that differ in their initial weights.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.Ensemble

@@ -1,4 +1,5 @@
 # Section 6. 100 networks, each with its own prior function.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.EnsemblePlus

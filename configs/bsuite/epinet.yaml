@@ -1,4 +1,5 @@
 # Section 6. A base network plus an epinet with a linear prior.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.Epinet

@@ -1,4 +1,5 @@
 # Section 6. Weights that are affine in the index, plus a prior.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.Hypermodel

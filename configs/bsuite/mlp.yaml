@@ -1,4 +1,5 @@
 # Section 6. The baseline: DQN with no uncertainty and, as in the paper, no ε-greedy.
+base: paper
 model:
   enn:
     class_path: enndqn.networks.MLP

@@ -1,4 +1,5 @@
 # Section 5. 100 networks that differ in their initial weights. T is the bandit's temperature.
+base: paper
 env:
   id: enndqn/NeuralBandit-v0
 model:

@@ -1,4 +1,5 @@
 # Section 5. 100 networks, each with its own prior function. T is the bandit's temperature.
+base: paper
 env:
   id: enndqn/NeuralBandit-v0
 model:

@@ -1,4 +1,5 @@
 # Section 5. A base network plus an epinet. T is the bandit's temperature.
+base: paper
 env:
   id: enndqn/NeuralBandit-v0
 model:

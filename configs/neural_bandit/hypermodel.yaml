@@ -1,4 +1,5 @@
 # Section 5. Weights that are affine in the index, plus a prior. T is the bandit's temperature.
+base: paper
 env:
   id: enndqn/NeuralBandit-v0
 model:

@@ -1,4 +1,5 @@
 # Section 5. The baseline, with no uncertainty. T is the bandit's temperature.
+base: paper
 env:
   id: enndqn/NeuralBandit-v0
 model:

@@ -15,7 +15,7 @@ from enndqn.agent.settings import Settings
 from enndqn.envs.contract import as_flag, as_reward
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
-from enndqn.runtime.cpu import CpuMode
+from enndqn.runtime.cpu import TorchMode
 from enndqn.storage import checkpoints
 
 
@@ -52,7 +52,7 @@ class Agent(Algorithm):
         self, spaces: Spaces, settings: Settings, device: torch.device, **context: Any
     ) -> None:
         super().__init__(spaces, settings, device, **context)
-        self.cpu_mode = CpuMode(settings.threads)
+        self.torch_mode = TorchMode(settings.threads)
         self._asked: Observation | None = None  # what `act` was last given, with its mask
         self._reached: Observation | None = None  # where the episode has got to
         # The user's object for the present state, and what it held before the environment's step,
@@ -66,7 +66,7 @@ class Agent(Algorithm):
         if self._asked.is_dead_end:
             raise UserError("The action_mask allows no action.")
         self._current = observation, self._asked
-        with self.cpu_mode:
+        with self.torch_mode:
             return self.spaces.choices.decode(self.choose([self._asked])[0])
 
     def observe(
@@ -104,7 +104,7 @@ class Agent(Algorithm):
             self.end_episode(0)
         self._reached = None if truncated else reached
         self._current = self._reached and (next_observation, self._reached)
-        with self.cpu_mode:
+        with self.torch_mode:
             self.count_steps(1)
 
     def add_transitions(self, **arrays: Any) -> None:
@@ -113,15 +113,15 @@ class Agent(Algorithm):
         `observations`, `actions`, `rewards`, `next_observations`, `terminations`, `truncations`,
         and optionally `action_masks` and `next_action_masks`.
         """
-        with self.cpu_mode:
+        with self.torch_mode:
             self.remember_logs(logs.transitions(self.spaces, arrays))
 
     def update(self) -> float | None:
         """One update, and its loss. None until there is enough data."""
         if not self.ready:
             return None
-        with self.cpu_mode:
-            return self.learn(self.sample(unseen=True))
+        with self.torch_mode:
+            return self.learn(self.sample())
 
     def state_dict(self) -> dict[str, Any]:
         """Everything, as tensors and plain containers. As in torch, the tensors are not copies."""
@@ -165,7 +165,7 @@ class Agent(Algorithm):
             actor[each] = actor[each][:1]
         agent = cls.of(
             Spaces.from_data(saved["description"]["spaces"]),
-            Settings.of(saved.get("likely_settings", {}) | saved["settings"], settings),
+            Settings.of(checkpoints.settings_of(checkpoint), settings),
             device,
             temperature=saved["temperature"],
             environment=checkpoints.unpack(checkpoint["environment"] or {}).copy,

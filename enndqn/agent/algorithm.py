@@ -3,11 +3,12 @@
 import copy as copying
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
+from torch.utils._pytree import tree_map
 
 from enndqn.agent import health
 from enndqn.agent.actor import Actor
@@ -18,11 +19,10 @@ from enndqn.agent.settings import Settings
 from enndqn.agent.trace import Trace
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged, UserError
+from enndqn.heads import Heads
 from enndqn.learning.learner import Learner
 from enndqn.learning.scaling import ObservationScale, RewardScale
-from enndqn.losses import LOSSES, Loss
-from enndqn.memory import Memory
-from enndqn.networks import blueprint
+from enndqn.losses import Loss
 from enndqn.networks.priors import calibrate_priors, priors_of
 from enndqn.networks.sparse import without_first
 from enndqn.policy import Policy
@@ -53,35 +53,37 @@ class Algorithm:
         first: Observation | None = None,
         environment: Callable[[], dict[str, Any]] = dict,
     ) -> None:
-        self.spaces, self.settings, self.device, self.ranks = spaces, settings, device, ranks
+        self.spaces, self.settings, self.ranks, self.environment = (
+            spaces,
+            settings,
+            ranks,
+            environment,
+        )
         self.steps = 0  # transitions that each rank has collected
         self.longest_episode = 0  # in steps, where there is a memory
-        self.environment = environment
-        self.edition = "recommended"  # the config that this name meant when the run began
-        self.loss: Loss = LOSSES.make(settings.loss)
-        self.loss.settings = settings
-        shape = self.loss.shape(spaces)
-        if settings.memory and (
-            shape[0] != spaces.size or type(self.loss).stored is not Loss.stored
-        ):
-            raise UserError("model.memory needs a model.loss that reads whole observations.")
-        self.memory = Memory(spaces) if settings.memory else None
+        self.learner = learner = Learner(spaces, settings, device, ranks, temperature)  # 1
+        self.enn, self.loss, self.memory = learner.enn, learner.loss, learner.memory
+        if self.memory and type(self.loss).stored is not Loss.stored:
+            raise UserError("model.memory needs a model.loss that stores whole observations.")
         self.traces = [Trace(self.memory) for _ in range(copies)]
-        self.summary = self.memory.size if self.memory else 0  # inputs, before the observation's
-        inputs = self.summary + shape[0]
-        self.temperature = (self.loss.tempered and temperature) or 1.0
         self.description: dict[str, Any] = {
             **{part: settings.to_data()[part] for part in ("enn", "torso")},
             "loss": self.loss.meaning(),
             "spaces": spaces.to_data(),
         } | ({"memory": True} if settings.memory else {})
-
-        def seed(stream: str) -> int:
-            return derive(settings.seed, stream, ranks.rank)
-
-        width, trails = inputs - (spaces.size - spaces.vector_size), bool(settings.cut_gap)
+        seed = partial(derive, settings.seed)
+        width, heads = (
+            learner.weights.inputs - spaces.size + spaces.vector_size,
+            Heads(spaces.choices.heads),
+        )
         self.replay = Replay(  # 2
-            settings, width, spaces.images, copies, device, seed("replay"), trails
+            settings,
+            width,
+            spaces.images,
+            heads,
+            copies,
+            seed("replay", ranks.rank),
+            settings.cut_gap > 0,
         )
         if first is not None:
             stored, _ = self.loss.stored(self.traces[0].recall(first), 0, 0.0, None)
@@ -89,23 +91,20 @@ class Algorithm:
         self.scale = ObservationScale(width, settings.bear_outliers).to(device)
         self.reward_scale = RewardScale(settings.bear_outliers)
         self.health = Health(copies)
-        self.enn = blueprint.build(settings, spaces, shape, self.summary).to(device)  # θ₀
-        for tensor in self.enn.state_dict().values():  # A user's torso may differ between ranks.
-            ranks.copy_first(tensor)
-        for prior in priors_of(self.enn):
-            prior.temper(self.temperature)
-        self._require_room_for_an_update(inputs)
-        identity = blueprint.identity(self.description)
-        self.learner = Learner(  # 1
-            self.enn, inputs, self.loss, settings, seed("update"), identity, ranks
-        )
+        self._require_room_for_an_update(learner.weights.inputs)
         lasting = self.memory.lasting if self.memory else 0
-        self.actor = Actor(self.enn, settings, spaces.actions, copies, seed("actor"), lasting)  # 4
+        self.actor = Actor(
+            self.enn, settings, spaces.actions, copies, seed("actor", ranks.rank), lasting
+        )  # 4
+
+    @property
+    def device(self) -> torch.device:
+        return self.learner.weights.online.device
 
     def _require_room_for_an_update(self, inputs: int) -> None:
         settings = self.settings
         widest = max(each.shape[-1] for each in self.enn.parameters() if each.ndim)
-        rows = settings.batch_size * (self.replay.trail_steps + 2)
+        rows = settings.batch_size * (self.replay.steps + 2)
         read = 0 if self.replay.observations.sparse else inputs
         if self.device.type == "cpu":
             size = (
@@ -119,7 +118,7 @@ class Algorithm:
         """Line 8, for each copy."""
         pairs = zip(self.traces, observations, strict=False)
         read = [self.scale.of_observation(trace.recall(each)) for trace, each in pairs]
-        return self.actor.act(read, self.learner.path.values, self.steps)
+        return self.actor.act(read, self.learner.backend.values, self.steps)
 
     def remember(
         self,
@@ -180,7 +179,7 @@ class Algorithm:
             return
         # A user's torso may have been trained on observations as they are.
         if settings.torso is None:
-            recent = without_first(self.replay.newest_inputs(1000), self.summary)
+            recent = without_first(self._newest(1000), self.enn._summary_size)
             self.scale.fit(recent, self.ranks, settings.normalise_observations)
         if settings.calibrate_prior:
             x, z = self._probe(observations=1000, indices=1000)
@@ -188,7 +187,7 @@ class Algorithm:
         if settings.outweigh_costs:
             self.reward_scale.weigh_costs(self.replay.held(), self.unit, self.ranks)
             for prior in priors_of(self.enn):
-                prior.gain.mul_(self.reward_scale.hope)
+                prior.gain.mul_(self.reward_scale.prior_gain)
 
     @property
     def ready(self) -> bool:
@@ -200,31 +199,21 @@ class Algorithm:
         """Of the values that the network learns."""
         return self.reward_scale.unit if self.settings.normalise_rewards else 1.0
 
-    def sample(self, unseen: bool = False) -> Batch:
-        """A batch from the replay, in the network's units.
-
-        If nothing but `learn` will see it, it may come in a form that is quicker to make.
-        """
+    def sample(self) -> Batch:
+        """A batch from the replay, in the network's units and in main memory."""
         rewards, replay = self.reward_scale, self.replay
         if self.ranks.size > 1:
             rewards.pool(self.ranks)
-        replay.outlier_limit, unit = rewards.limit, self.unit
         ceiling = 0.0 if self.settings.cap_values and rewards.best < 0 else math.inf
-        path: Any = self.learner.path
-        if unseen and path.compiled and replay.trail_steps == self.settings.n_steps:
-            return path.pack(replay, self.scale, unit, ceiling)
-        batch = replay.sample()
-        batch = batch.scaled(self.scale.of_batch, lambda r: r if unit == 1 else r / unit)
-        if self.settings.cap_values:
-            batch = batch._replace(ceiling=_tensor(ceiling, self.device))
-        return batch
+        return replay.batch(replay.draw(), self.scale.of_array, self.unit, rewards.limit, ceiling)
 
     def learn(self, batch: Batch) -> float:
         """Line 11. Returns the loss."""
         settings, ranks = self.settings, self.ranks
         seen = self.steps * ranks.size if settings.anneal_l2 else 1
-        l2 = settings.l2 * self.temperature / seen
-        loss = self.learner.update(self.loss.compact(batch, settings.num_indices), l2)
+        if self.learner.weights.target.is_cpu:
+            batch = self.loss.compact(batch, settings.num_indices)
+        loss = self.learner.update(batch, settings.l2 * self.learner.temperature / seen)
         if ranks.size > 1:  # so that all ranks fail together
             loss = ranks.average(torch.tensor(loss)).item()
         if not math.isfinite(loss):
@@ -244,7 +233,7 @@ class Algorithm:
             q = self.enn(*self._probe(observations=32, indices=16)).mean(0)
             allowed = -rewards.largest / (1 - discount), max(rewards.best, 0) / (1 - discount)
             scale = max([1.0, *(each.scale for each in priors_of(self.enn))])
-            prior = scale * rewards.hope * self.unit
+            prior = scale * rewards.prior_gain * self.unit
             self.health.check_values(update, q.amax(1).mean().item() * self.unit, allowed, prior)
 
     @torch.no_grad()
@@ -255,15 +244,20 @@ class Algorithm:
     def _probe(self, observations: int, indices: int) -> tuple[Any, Tensor]:
         """Recent inputs, and indices from a generator of their own."""
         generator = Generator().manual_seed(derive(self.settings.seed, "probe"))
-        x = self.learner.weights.readable(self.scale(self.replay.newest_inputs(observations)))
+        x = self.learner.weights.readable(self.scale(self._newest(observations)))
         return x, self.enn.sample_index(indices, generator).to(self.device)
+
+    def _newest(self, count: int) -> Any:
+        return tree_map(
+            lambda each: each.to(self.device, copy=True), self.replay.newest_inputs(count)
+        )
 
     def policy(self) -> Policy:
         """A copy of the network as it is now, which acts greedily and does not learn."""
         enn, scale = copying.deepcopy((self.enn, self.scale))
         enn.load_state_dict(self.learner.policy_weights(), strict=False)
         policy = Policy(enn.cpu(), scale.cpu(), self.unit, self.description, self.loss)
-        policy.environment, policy.widening = self.environment() or None, self.widening
+        policy.environment, policy.gaps = self.environment() or None, self.gaps
         policy.settings, policy.usual_reward = self.settings.to_data(), self.usual_reward
         policy.longest_episode = self.longest_episode
         return policy
@@ -276,12 +270,7 @@ class Algorithm:
         return float(self.replay.held().raw_reward.mean(dtype=float))
 
     @property
-    def widening(self) -> dict[str, Any]:
+    def gaps(self) -> dict[str, Any]:
         """What a policy needs to undo advantage learning."""
         masked = "legal" in self.replay.observations.tables
         return {"advantage": self.settings.advantage, "masked": masked}
-
-
-@cache
-def _tensor(number: float, device: torch.device) -> Tensor:
-    return torch.tensor(number, device=device)

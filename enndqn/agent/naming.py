@@ -4,13 +4,10 @@ import json
 from functools import cache
 from typing import Any
 
-from enndqn.agent.settings import PARTS, Settings
+from enndqn.agent.settings import KINDS, PARTS, Settings
 from enndqn.errors import UserError
-from enndqn.exploration import EXPLORATIONS
-from enndqn.networks.blueprint import NETWORKS
 from enndqn.settings import configs
 
-KINDS = {"exploration": EXPLORATIONS}
 NOT_THE_AGENTS = ("seed", "compile", "threads")
 IN_A_NAME = 3  # changes
 
@@ -63,7 +60,7 @@ def _flat(settings: Settings) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.to_data().items():
         if isinstance(value, dict):
-            flat[key] = KINDS.get(key, NETWORKS).name(value) if value else "custom"
+            flat[key] = KINDS[key].name(value) if value else "custom"
             usual = {} if key == "enn" or not value else _defaults(key, value["class_path"])
             own = value.get("init_args", {}).items()
             flat |= {f"{key}.{name}": each for name, each in own if each != usual.get(name)}

@@ -11,12 +11,17 @@ from enndqn.exploration import EXPLORATIONS
 from enndqn.learning.learner import LearnerSettings
 from enndqn.learning.optimiser import OPTIMIZERS, SCHEDULERS
 from enndqn.learning.scaling import ScaleSettings
-from enndqn.losses import LOSSES, LossSettings
-from enndqn.networks.blueprint import NETWORKS, TORSOS, NetworkSettings, describe
+from enndqn.losses import LOSSES, Loss
+from enndqn.networks.blueprint import NETWORKS, TORSOS, describe
 from enndqn.replay.ring import ReplaySettings
 from enndqn.settings import configs
 from enndqn.settings.groups import setting
+from enndqn.settings.parts import Kind
 
+KINDS: dict[str, Kind] = {
+    **{"enn": NETWORKS, "torso": TORSOS, "loss": LOSSES, "exploration": EXPLORATIONS},
+    **{"optimizer": OPTIMIZERS, "lr_scheduler": SCHEDULERS},
+}
 # How each setting that is an object becomes data.
 PARTS: dict[str, Callable[[Any], Any]] = {
     "enn": describe,
@@ -37,10 +42,8 @@ FROM_RANDOM_STEPS = ("calibrate_prior", "normalise_observations", "bear_outliers
 
 
 @dataclass(frozen=True)
-class Settings(
-    LearnerSettings, ReplaySettings, ActorSettings, ScaleSettings, LossSettings, NetworkSettings
-):
-    """The defaults are the paper's for bsuite, without its clipping of rewards."""
+class Settings(LearnerSettings, ReplaySettings, ActorSettings, ScaleSettings):
+    """The fields' defaults are the config `paper`, on which the others build."""
 
     learning_starts: int = setting(128, "Transitions collected before the first update.", 1)
 
@@ -52,11 +55,11 @@ class Settings(
                 raise UserError(f"model.{name} needs model.random_steps of at least 1.")
         if self.freeze_torso and self.torso is None:
             raise UserError("model.freeze_torso needs a model.torso to freeze.")
-        for name in LOSSES.make(self.loss).refuses:
+        for name in (self.loss if isinstance(self.loss, Loss) else LOSSES.make(self.loss)).refuses:
             if getattr(self, name) != getattr(Settings, name):
                 raise UserError(
-                    f"model.{name} needs model.loss td. For cross_entropy, start from a config "
-                    "such as neural_bandit/epinet."
+                    f"model.{name} needs model.loss td. For another, start from a config "
+                    "such as neural_bandit/epinet or paper."
                 )
 
     @classmethod
@@ -68,6 +71,8 @@ class Settings(
         for name in PARTS:
             if settings.get(name) == {}:
                 raise UserError(f"The {name} was made in Python. Pass one like it: {name}=...")
+        if "enn" in given:
+            settings["enn"] = NETWORKS.override(start.get("enn"), given["enn"])
         if rest := {key: value for key, value in given.items() if key not in names}:
             enn = NETWORKS.factory(settings.get("enn", cls.enn))
             own = NETWORKS.keywords(getattr(enn, "func", object))
@@ -76,12 +81,8 @@ class Settings(
         return cls(**settings)
 
     @classmethod
-    def of_config(cls, name: str, given: dict[str, Any]) -> "Settings":
-        start = configs.model_of(name)
-        if str(name).lower() == "recommended":
-            unfit = giving_way(start | given)
-            start = {key: value for key, value in start.items() if key not in unfit}
-        return cls.of(start, given)
+    def of_config(cls, name: str, given: dict[str, Any]) -> Self:
+        return cls.of(configs.model_of(name), given)
 
     @property
     def warm_up_steps(self) -> int:
@@ -105,18 +106,6 @@ class Settings(
             if {} not in (before, now[name]) or None in (before, now[name]):
                 label = "seed_everything" if name == "seed" else f"model.{name}"
                 require_unchanged(label, before, now[name])
-
-
-def giving_way(settings: dict[str, Any]) -> set[str]:
-    """What `recommended` has gained since its first edition, and these settings rule out.
-
-    A program written for that edition cannot know to turn them off.
-    """
-    unfit = set(LOSSES.make(settings.get("loss", Settings.loss)).refuses)
-    if not settings.get("random_steps", Settings.random_steps):
-        unfit.update(FROM_RANDOM_STEPS)
-    gained = configs.model_of("recommended").keys() - configs.model_of("recommended_1").keys()
-    return {name for name in unfit & gained if settings.get(name) != getattr(Settings, name)}
 
 
 def _path(part: Any) -> Any:

@@ -35,15 +35,14 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
         "enndqn": {
             "description": agent.description,
             "settings": agent.settings.to_data(),
-            "temperature": float(agent.temperature),
-            "edition": agent.edition,
+            "temperature": float(learner.temperature),
             "steps": agent.steps,
             "device": agent.device.type,
             "learner": learner.state_dict(),
             "policy": {
                 "weights": learner.policy_weights(),
                 "unit": agent.unit,
-                "widening": agent.widening,
+                "gaps": agent.gaps,
                 "usual_reward": agent.usual_reward,
                 "longest_episode": agent.longest_episode,
             },
@@ -67,7 +66,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
             f"{saved['description']['spaces']}."
         )
     load_weights(agent.enn, agent.scale, state["state_dict"])
-    agent.steps, agent.edition = saved["steps"], saved["edition"]
+    agent.steps = saved["steps"]
     agent.longest_episode = saved["policy"].get("longest_episode", 0)
     agent.health.begin_episode(slice(None), agent.steps)
     agent.learner.load_state_dict(saved["learner"])
@@ -76,7 +75,9 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
     # A run of format 1 kept no account of its rewards unless it normalised them.
     clipped, unknown = agent.settings.clip_rewards, agent.reward_scale.best == -math.inf
     if saved["settings"].get("clip_rewards", clipped) != clipped or unknown:
-        agent.reward_scale = RewardScale(agent.settings.bear_outliers, agent.reward_scale.hope)
+        agent.reward_scale = RewardScale(
+            agent.settings.bear_outliers, agent.reward_scale.prior_gain
+        )
         for reward in agent.replay.held().reward.tolist():
             agent.reward_scale.observe(reward)
     if agent.ranks.rank == 0:

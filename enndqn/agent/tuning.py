@@ -14,20 +14,13 @@ KEPT = (
 )
 
 
-def settings_of(source: dict[str, Any]) -> dict[str, Any]:
-    """A checkpoint's or a saved policy's, as far as it says."""
-    saved = source["enndqn"]
-    settings = saved.get("likely_settings", {}) | saved["settings"]
-    return {key: value for key, value in settings.items() if key != "seed"}
-
-
 def start_from(agent: Algorithm, source: dict[str, Any], keep_replay: bool) -> None:
     saved, now = source["enndqn"], agent.settings.to_data()
     if saved["description"]["spaces"] != agent.description["spaces"]:
         raise UserError("init_from needs an environment with the same spaces as its own run had.")
     if keep_replay and "ranks" not in saved:
         raise UserError("keep_replay needs a whole checkpoint, and this holds only a policy.")
-    before = agent.settings.of(settings_of(source), {}).to_data()
+    before = agent.settings.of(checkpoints.settings_of(source), {}).to_data()
     for name in KEPT:
         require_unchanged(f"model.{name}", before[name], now[name], "with init_from")
     load_weights(agent.enn, agent.scale, source["state_dict"])

@@ -16,7 +16,7 @@ from enndqn.bandit.model import DRAWS, RewardModel
 from enndqn.bandit.rows import Rows, as_array
 from enndqn.bandit.settings import DEFAULTS, settings_of
 from enndqn.errors import UserError
-from enndqn.runtime.cpu import CpuMode
+from enndqn.runtime.cpu import TorchMode
 from enndqn.runtime.seeds import derive
 from enndqn.storage import checkpoints
 
@@ -36,7 +36,7 @@ class Bandit:
         self._arms = None if arms is None else Arms(arms)
         self._settings = settings_of(settings)
         self._rng = np.random.default_rng(derive(self._settings.seed, "actor"))
-        self._cpu_mode = CpuMode(1)
+        self._torch_mode = TorchMode(1)
         RewardModel(replace(self._settings, replay_size=SCALE_ROWS), 1, 1)  # to refuse settings now
         self._tables: list[Columns] = []  # the context's, and any candidates'; none before `learn`
 
@@ -92,7 +92,7 @@ class Bandit:
             raise UserError(f"learn needs as many of each, not {counts} reward(s).")
         tables, (cells, *rest) = self._read(given)
         if len(rewards):
-            with self._cpu_mode:
+            with self._torch_mode:
                 self._learn(tables, cells.beside(*rest) if rest else cells, outputs, rewards)
 
     def _learn(
@@ -138,7 +138,7 @@ class Bandit:
         """Blocks of rows, with the best arms under each row's draws: [rows, draws, arms]."""
         if self._tables:  # Before any reward, all arms are alike.
             for block in _blocks(len(drawn), max(VALUES // offered.shape[1] // drawn.shape[1], 1)):
-                with self._cpu_mode:
+                with self._torch_mode:
                     values = self._values(cells[0].take(block), cells[1:], drawn[block])
                 values = np.where(offered[block, None], values, -np.inf)
                 yield block, values == values.max(2, keepdims=True)

@@ -4,20 +4,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box, Discrete
 from torch import Generator, Tensor
 
 from enndqn.bandit.settings import BanditSettings
-from enndqn.envs.spaces import Observation
+from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged, UserError
+from enndqn.heads import Heads
 from enndqn.learning.learner import Learner
-from enndqn.losses import TemporalDifference
-from enndqn.networks import Epinet, blueprint
+from enndqn.networks import Epinet
 from enndqn.networks.priors import calibrate_priors
 from enndqn.networks.sparse import densify
 from enndqn.replay.ring import Replay
 from enndqn.runtime.seeds import derive
 
-CPU, NO_PIXELS = torch.device("cpu"), np.zeros(0, np.uint8)
+NO_PIXELS = np.zeros(0, np.uint8)
 DRAWS = 64  # Choices come from these until the next reward, so their chances are exact.
 MOST_UPDATES = 20_000  # for one batch of rewards
 HEAD_SCALE = 0.2  # At full size, an epinet's first outputs would drown its prior.
@@ -30,16 +31,14 @@ class RewardModel:
 
     def __init__(self, settings: BanditSettings, inputs: int, outputs: int) -> None:
         self.settings, self.inputs, self.outputs, self.count = settings, inputs, outputs, 0
-        self.generator = Generator().manual_seed(derive(settings.seed, "network"))
-        self.enn = blueprint.NETWORKS.make(settings.enn, inputs, outputs, self.generator).eval()
+        spaces = Spaces.of(Box(-np.inf, np.inf, (inputs,)), Discrete(outputs))
+        self.learner = Learner(spaces, settings)
+        self.enn, heads = self.learner.enn, Heads(spaces.choices.heads)
         if isinstance(self.enn, Epinet):
             self.enn.head.last.weight.data *= HEAD_SCALE
-        self.replay = Replay(settings, inputs, [], 1, CPU, derive(settings.seed, "replay"))
-        loss, identity = TemporalDifference(), blueprint.identity(settings.to_data())
-        loss.settings = settings
-        self.learner = Learner(
-            self.enn, inputs, loss, settings, derive(settings.seed, "update"), identity
-        )
+            self.learner.weights.target.copy_(self.learner.weights.online.detach())
+        self.generator = Generator().manual_seed(derive(settings.seed, "draws"))
+        self.replay = Replay(settings, inputs, [], heads, 1, derive(settings.seed, "replay"))
         self._draw_indices()
         self.signatures = self._signatures() if settings.noise else None
         self.error = 0.0  # the running mean of the squared error, up to 1
@@ -83,8 +82,8 @@ class RewardModel:
         l2 = self.settings.l2 * (LEAST_ERROR + self.error) / (L2_DELAY + held)
         for _ in range(min(new_rows * self.settings.updates, MOST_UPDATES)):
             batch = self.replay.batch(rows := self.replay.draw())
-            reward = torch.from_numpy((batch.reward.numpy().clip(low, high) - mean) / unit)
-            batch = batch._replace(reward=reward, signature=self._noise(rows))
+            rewards = torch.from_numpy((batch.rewards.numpy().clip(low, high) - mean) / unit)
+            batch = batch._replace(rewards=rewards, noise=self._noise(rows))
             if not np.isfinite(loss := self.learner.update(batch, l2)):
                 raise Diverged(f"The loss is {loss}")
             theta = self.learner.weights.online.detach().numpy()
@@ -114,7 +113,7 @@ class RewardModel:
 
     def values(self, x: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """[rows, inputs], [rows, draws] -> [rows, draws, outputs], at each draw's best index."""
-        z, table = self.indices.numpy(), self.learner.path.table
+        z, table = self.indices.numpy(), self.learner.backend.table
         if draws.size == 1:
             return table(x, z[draws.item()]).max(0)[None]
         values = np.empty((*draws.shape, self.outputs), np.float32)

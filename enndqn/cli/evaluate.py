@@ -13,8 +13,8 @@ from jsonargparse import ArgumentParser
 from enndqn.agent import rollouts
 from enndqn.envs.recipe import Recipe, canonical_id
 from enndqn.errors import UserError
-from enndqn.experiments import flags
 from enndqn.loading import load
+from enndqn.settings import flags
 
 SHORTEST_SIDE = 200  # of a video, in pixels
 

@@ -12,7 +12,7 @@ def _closing_summary(run: Run) -> str:
     lines = [
         f"{'Finished' if summary['finished'] else 'Stopped' + cause}: {summary['agent']} on "
         f"{summary['env']}, {summary['episodes']:,} episodes and {summary['updates']:,} updates in "
-        f"{summary['seconds']:,.0f} s ({run.agent.learner.path.name})."
+        f"{summary['seconds']:,.0f} s ({run.agent.learner.backend.name})."
     ]
     if tally.episodes:
         regret = "" if tally.total_regret is None else f" Total regret: {tally.total_regret:,.1f}."

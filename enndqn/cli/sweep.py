@@ -11,12 +11,12 @@ from jsonargparse import ArgumentParser
 from tqdm import tqdm
 
 from enndqn.errors import UserError, require_between
-from enndqn.experiments import flags
 from enndqn.experiments.sweep.cluster import run_on_ray
 from enndqn.experiments.sweep.local import run_locally
 from enndqn.experiments.sweep.plan import Sweep
 from enndqn.runtime.limits import cores
 from enndqn.runtime.signals import to_handle
+from enndqn.settings import flags
 from enndqn.storage.runs import RunFolder
 
 

@@ -23,7 +23,7 @@ Train an agent, or continue a run.
 
 The run
   --config NAME|FILE          a YAML file, recommended (the default), dqn, minatar, atari,
-                              bsuite/NET or neural_bandit/NET, where NET is mlp, ensemble,
+                              paper, bsuite/NET or neural_bandit/NET, where NET is mlp, ensemble,
                               dropout, hypermodel, ensemble_plus or epinet
   --seed_everything N         seeds all of it (default 0)
   --trainer.default_root_dir  the run folder (default: a new one under runs/)
@@ -40,7 +40,7 @@ The environment
   --env.num_envs N            copies stepped side by side
 
 The agent
-  --model.enn NET|CLASS_PATH  another network, with the paper's settings around it
+  --model.enn NET|CLASS_PATH  another network, with the config's other settings
   --model.enn.prior_scale X   the network's arguments; this one sets how much it explores
   --model.learning_rate X     also --model.discount, --model.batch_size, --model.replay_size
   --model.exploration RULE    thompson, ucb, ids or a class path; also --model.loss

@@ -5,26 +5,23 @@ import copy
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from enndqn.heads import Heads
+from enndqn.learning import update
 from enndqn.learning.learner import Learner
-from enndqn.replay.batch import Batch, Trail
+from enndqn.replay.batch import Batch
 
 
-def count_flops(learner: Learner, size: int, trail_steps: int = 1) -> int:
+def count_flops(learner: Learner, size: int, steps: int = 1) -> int:
     """Floating-point operations in the loss and its gradient, by PyTorch's counter.
 
-    It counts matrix products and convolutions, on dense inputs, as the plain path runs them.
+    It counts matrix products and convolutions, on dense inputs, as the plain backend runs them.
     """
-    weights = learner.weights
-    online = weights.online.detach().clone().requires_grad_()
-    x, zeros = online.new_zeros(size, weights.inputs), online.new_zeros(size)
-    each = zeros.expand(trail_steps, -1)
-    trail = Trail(
-        zeros.long().expand(trail_steps + 1, -1), each, each, x.repeat(trail_steps, 1), None
-    )
-    batch = Batch(x, zeros.long(), zeros, zeros, x).with_trail(trail)
-    z = learner.enn.sample_index(learner.settings.num_indices, torch.Generator()).to(online.device)
-    # A copy of the loss, since a user's may count its calls.
+    weights, zeros = learner.weights, learner.weights.target.new_zeros
+    heads = Heads(learner.spaces.choices.heads)
+    x, actions = zeros((steps + 1) * size, weights.inputs), zeros(steps + 1, size, len(heads.sizes))
+    batch = Batch(x, None, None, actions, zeros(steps, size), zeros(steps, size), heads, zeros(()))
+    z = learner.enn.sample_index(learner.settings.num_indices, torch.Generator()).to(x.device)
+    loss = copy.deepcopy(learner.loss)  # since a user's may count its calls
     with FlopCounterMode(display=False) as counter:
-        now, target = (weights.bind(each, weights.frozen) for each in (online, weights.target))
-        copy.deepcopy(learner.loss).loss(now, target, batch, z).backward()
+        update.gradient(weights.bind, loss, weights.online, weights.target, batch, z, 0)
     return counter.get_total_flops()

@@ -3,33 +3,39 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
+import torch
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
+from enndqn.envs.spaces import Spaces
+from enndqn.errors import UserError
 from enndqn.learning import shrinkage
-from enndqn.learning.fast.compiler import has_compiler
-from enndqn.learning.fast.graph import GraphPath
+from enndqn.learning.backends.compiler import has_compiler
+from enndqn.learning.backends.graph import Graph
+from enndqn.learning.backends.plain import Plain
 from enndqn.learning.optimiser import Optimiser, OptimiserSettings
-from enndqn.learning.plain import PlainPath
 from enndqn.learning.shrinkage import Shrinkage
 from enndqn.learning.tables import AVERAGE, TARGET, Tables
 from enndqn.learning.weights import Weights
-from enndqn.losses import Loss
-from enndqn.networks import ENN, MLP, Epinet
-from enndqn.networks.torso import WithTorso
-from enndqn.replay.batch import Batch, Labelled
+from enndqn.losses import LOSSES, Loss, LossSettings, TemporalDifference
+from enndqn.memory import Memory
+from enndqn.networks import MLP, Epinet, WithTorso, blueprint
+from enndqn.networks.priors import priors_of
+from enndqn.replay.batch import Batch
 from enndqn.runtime.ranks import ALONE, Ranks
+from enndqn.runtime.seeds import derive
 from enndqn.settings.groups import setting
 
 log = logging.getLogger(__name__)
 
+CPU = torch.device("cpu")
 AVERAGING_PERIOD = 20  # updates; averaging after each would cost as much as Adam's step
 
 
 @dataclass(frozen=True)
-class LearnerSettings(OptimiserSettings):
+class LearnerSettings(OptimiserSettings, LossSettings, blueprint.NetworkSettings):
     num_indices: int = setting(20, "Epistemic indices in an update.", 1, 100_000)
     l2: float = setting(0.0, "λ, the weight of the sum of squared parameters in the loss.")
     anneal_l2: bool = setting(False, "Divide λ by the number of transitions seen.")
@@ -41,14 +47,14 @@ class LearnerSettings(OptimiserSettings):
     lazy_tables: bool = setting(
         False, "With many sparse inputs, let Adam touch only the weights of those in the batch."
     )
-    compile: bool = setting(True, "Use a fast path; false runs plain PyTorch.")
+    compile: bool = setting(True, "Use a fast backend; false runs plain PyTorch.")
     threads: int = setting(1, "CPU threads. Small networks are fastest on one.", 1)
 
 
 class Hooks:
     """What a Trainer may do in the course of an update."""
 
-    needs_autograd = False  # if so, only the plain path will do
+    needs_autograd = False  # if so, only the plain backend will do
 
     def before_zero_grad(self, optimizer: Optimizer) -> None:
         pass
@@ -61,118 +67,146 @@ class Hooks:
 
 
 class Learner:
-    """Trains a network that is already on its device.
+    """A network, its loss and its optimiser, for the agent, the bandit and the Testbed alike.
 
     Args:
-        seed: Seeds the indices of the updates.
-        identity: For a shipped network, text that says which, so that its graph is found quickly.
+        temperature: The problem's, if it has one. A loss may scale the prior and λ by it.
     """
 
     def __init__(
         self,
-        enn: ENN,
-        inputs: int,
-        loss: Loss,
+        spaces: Spaces,
         settings: LearnerSettings,
-        seed: int,
-        identity: str | None = None,
+        device: torch.device = CPU,
         ranks: Ranks = ALONE,
+        temperature: float | None = None,
     ) -> None:
-        self.enn, self.loss, self.settings, self.ranks = enn, loss, settings, ranks
-        self.weights = Weights(enn, inputs)
+        self.settings, self.ranks, self.updates = settings, ranks, 0
+        self.loss: Loss = LOSSES.make(settings.loss)
+        self.loss.settings, shape = settings, self.loss.shape(spaces)
+        self.temperature = (self.loss.tempered and temperature) or 1.0
+        self.memory = Memory(spaces) if settings.memory else None
+        if self.memory and shape[0] != spaces.size:
+            raise UserError("model.memory needs a model.loss that reads whole observations.")
+        summary = self.memory.size if self.memory else 0
+        self.enn = blueprint.build(settings, spaces, shape, summary).to(device)  # θ₀
+        for tensor in self.enn.state_dict().values():  # A user's torso may differ between ranks.
+            ranks.copy_first(tensor)
+        for prior in priors_of(self.enn):
+            prior.temper(self.temperature)
+        self.weights = Weights(self.enn, summary + shape[0], bool(settings.average_over))
         self.optimiser = Optimiser.of(self.weights.online, settings)
-        self.generator = Generator().manual_seed(seed)
-        self.updates = 0
-        self.average = self.weights.target.clone() if settings.average_over else None
+        self.generator = Generator().manual_seed(derive(settings.seed, "update", ranks.rank))
         self.tables = Tables(self.weights, settings.lazy_tables)
-        self.shrinkage = Shrinkage(self.weights) if enn._summary_size else None
         self.hooks: Hooks | None = None
-        self._identity, self._plain = identity, PlainPath(self.weights, loss)
+        self.spaces = spaces
+
+    def follow_network(self) -> None:
+        """Bring all else to where the network is. A Trainer moves that to the CPU as it ends."""
+        self.weights.follow_network()
+        self.optimiser.follow_weights()
+        for name in ("_plain", "_fast", "shrinkage"):
+            vars(self).pop(name, None)
 
     @property
-    def path(self) -> PlainPath:
-        """The fastest path that nobody could tell from the plain one."""
+    def backend(self) -> Plain:
+        """The fastest that nobody could tell from the plain one."""
         watched = self.weights.has_hooks() or (self.hooks and self.hooks.needs_autograd)
         return self._plain if watched else self._fast
 
     @cached_property
-    def _fast(self) -> PlainPath:
+    def _plain(self) -> Plain:
+        return Plain(self.weights, self.loss)
+
+    @cached_property
+    def _fast(self) -> Plain:
         weights, loss, device = self.weights, self.loss, self.weights.online.device.type
         if not self.settings.compile or not loss.is_shipped or device not in ("cpu", "cuda"):
-            return self._plain
+            return Plain(weights, loss)
+        alone = device == "cpu" and self.settings.threads == 1
         if (
-            device == "cpu"
-            and self.settings.threads == 1
+            alone
+            and type(loss) is TemporalDifference
             and type(self.enn) in (MLP, Epinet, WithTorso)
         ):
-            from enndqn.learning.fast import fused, images  # Numba takes a while to import
+            from enndqn.learning.backends.kernel import backend, images, program  # slow to import
 
-            if fused.covers(self.enn, weights, loss):
-                return fused.FusedPath(self.enn, weights, loss)
-            if images.covers(self.enn, weights, loss):
-                return images.ImagePath(self.enn, weights, loss)
+            if program.covers(self.enn):
+                return backend.Kernel(self.enn, weights, loss)
+            if images.covers(self.enn):
+                return images.ImageKernel(self.enn, weights, loss)
         if device == "cpu" and not has_compiler():
             log.warning("No C++ compiler was found, so the update runs as plain PyTorch.")
-            return self._plain
-        return GraphPath(weights, loss, self._identity)
+            return Plain(weights, loss)
+        return Graph(weights, loss, blueprint.identity(self.settings, self.spaces))
 
-    def update(self, batch: Batch | Labelled, l2: float) -> float:
+    @cached_property
+    def shrinkage(self) -> Shrinkage:
+        return Shrinkage(self.weights)
+
+    def update(self, batch: Batch, l2: float) -> float:
         """One step on the batch with new indices. Returns the loss before it."""
-        settings, tables, target, path = self.settings, self.tables, self.weights.target, self.path
-        z = self.enn.sample_index(settings.num_indices, self.generator).to(path.device)
-        optimizer, is_adam = self.optimiser.optimizer, self.optimiser.is_default_adam
-        direct = is_adam and self.hooks is None and self.ranks.size == 1
-        lazy = tables.rows and is_adam and batch.is_sparse
-        if lazy and direct and path.compiled and not l2:
-            loss = cast(Any, path).step_on_rows(batch, z, optimizer, tables, self.average)
+        settings, weights, tables, optimiser = (
+            self.settings,
+            self.weights,
+            self.tables,
+            self.optimiser,
+        )
+        backend: Any = self.backend
+        z, is_adam = (
+            self.enn.sample_index(settings.num_indices, self.generator),
+            optimiser.is_default,
+        )
+        whole = is_adam and backend is self._fast and self.hooks is None and self.ranks.size == 1
+        lazy = tables.rows and is_adam and not isinstance(batch.vectors, Tensor)
+        if lazy and whole and not l2 and hasattr(backend, "update_rows"):
+            loss = backend.update_rows(batch, z, optimiser.moments, optimiser.advance(l2), tables)
         else:
             if tables.rows:
-                tables.settle(target, self.average, optimizer)
-            loss = (
-                path.step(batch, z, l2, optimizer)
-                if direct
-                else self._step_in_stages(path, batch, z, l2)
-            )
+                tables.settle(optimiser.optimizer)
+            if whole:
+                loss = backend.update(batch, z, optimiser.moments, optimiser.advance(l2))
+            else:
+                loss = self._update_in_stages(backend, batch, z, l2)
             if lazy:
-                tables.spend_momentum(optimizer)
+                tables.spend_momentum(optimiser.moments, optimiser.last_step(l2))
         self.updates += 1
-        if self.shrinkage and self.updates % shrinkage.PERIOD == 0:
-            self.shrinkage.apply(batch.x, float(optimizer.param_groups[0]["lr"]), loss, self.ranks)
+        if self.memory and self.updates % shrinkage.PERIOD == 0:
+            rate = float(optimiser.optimizer.param_groups[0]["lr"])
+            self.shrinkage.apply(batch.x, rate, loss, self.ranks)
         if self.updates % settings.target_period == 0:
-            tables.approach(target, TARGET, settings.target_rate)
-        if self.average is not None and self.updates % AVERAGING_PERIOD == 0:
+            tables.approach(weights.target, TARGET, settings.target_rate)
+        if weights.average is not None and self.updates % AVERAGING_PERIOD == 0:
             span = min(settings.average_over, self.updates / 5)  # so that the start is forgotten
-            tables.approach(self.average, AVERAGE, min(AVERAGING_PERIOD / span, 1.0))
+            tables.approach(weights.average, AVERAGE, min(AVERAGING_PERIOD / span, 1.0))
         return loss
 
-    def _step_in_stages(
-        self, path: PlainPath, batch: Batch | Labelled, z: Tensor, l2: float
-    ) -> float:
+    def _update_in_stages(self, backend: Plain, batch: Batch, z: Tensor, l2: float) -> float:
+        """For hooks, ranks and other optimisers, which come between the gradient and the step."""
         hooks, optimizer = self.hooks or Hooks(), self.optimiser.optimizer
         self.weights.attach_gradient()
         hooks.before_zero_grad(optimizer)
-        loss = path.gradient(batch, z, l2, hooks.backward)
+        loss = backend.gradient(batch, z, l2, hooks.backward)
         self.ranks.average(self.weights.gathered_gradient())
         hooks.before_step(optimizer)
-        self.weights.gathered_gradient()
-        self.optimiser.step()
+        self.optimiser.step(self.weights.gathered_gradient())
         return loss
 
     def policy_weights(self) -> dict[str, Tensor]:
         """The parameters, by name, in which the policy differs from the online network."""
-        if self.average is None:
+        if self.weights.average is None:
             return {}
-        return self.weights.split(self.tables.settled(self.average, AVERAGE))
+        return self.weights.split(self.tables.settled(self.weights.average, AVERAGE))
 
     def state_dict(self) -> dict[str, Any]:
-        """What the network's and the optimiser's own states leave out."""
+        """What the network's and the optimiser's states leave out."""
         state = {"updates": self.updates, "target": self.weights.target}
         state |= {"tables": self.tables.state_dict()} if self.tables.rows else {}
-        return state if self.average is None else state | {"average": self.average}
+        return state if self.weights.average is None else state | {"average": self.weights.average}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         self.weights.target.copy_(state["target"])
         self.tables.load_state_dict(state.get("tables"))
-        if self.average is not None:
-            self.average.copy_(state.get("average", self.weights.online.detach()))
+        if self.weights.average is not None:
+            self.weights.average.copy_(state.get("average", self.weights.online.detach()))

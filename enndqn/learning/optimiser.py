@@ -13,6 +13,7 @@ from torch.optim import Adam, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from enndqn.errors import UserError
+from enndqn.learning.update import BETA1, BETA2, Step, adam
 from enndqn.settings.groups import Group, setting
 from enndqn.settings.parts import Kind
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 OPTIMIZERS = Kind("model.optimizer", Optimizer, "torch.optim", supplied=1)
 SCHEDULERS = Kind("model.lr_scheduler", LRScheduler, "torch.optim.lr_scheduler", supplied=1)
-BETAS = (0.9, 0.999)
+BETAS = BETA1, BETA2
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class OptimiserSettings(Group):
 
 
 class Optimiser:
-    """An optimiser with its schedule. `ours` is the default Adam, which a fast path may run."""
+    """An optimiser with its schedule. `ours` is the default Adam, which a backend runs itself."""
 
     def __init__(
         self, optimizer: Optimizer, scheduler: LRScheduler | None = None, ours: bool = False
@@ -45,6 +46,7 @@ class Optimiser:
         if isinstance(scheduler, ReduceLROnPlateau):
             raise UserError("An lr_scheduler steps with no metric, so ReduceLROnPlateau cannot.")
         self.optimizer, self.scheduler = optimizer, scheduler
+        self._states: Any = None
         self._ours = ours and scheduler is None
         groups = optimizer.param_groups
         self._initial = [{k: v for k, v in each.items() if k != "params"} for each in groups]
@@ -60,18 +62,45 @@ class Optimiser:
         return cls(optimizer, scheduler, ours=settings.optimizer is None)
 
     @property
-    def is_default_adam(self) -> bool:
+    def is_default(self) -> bool:
         """Asked at every update, since a callback can change the optimiser or hook onto it."""
-        adam = self.optimizer
-        group = adam.param_groups[0]
+        optimizer, group = self.optimizer, self.optimizer.param_groups[0]
         changed = group.get("betas") != BETAS or group.get("weight_decay") or group.get("maximize")
-        hooked = adam._optimizer_step_pre_hooks or adam._optimizer_step_post_hooks
+        hooked = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
         return self._ours and not changed and not hooked
 
-    def step(self) -> None:
+    @property
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """The default Adam's. They are torch's state, so that either may take the next step."""
+        if self._states is not self.optimizer.state:  # Loading replaces it.
+            (state,) = (states := self.optimizer.state).values()
+            self._states, self._count = states, state["step"].numpy()
+            self._moments = state["exp_avg"], state["exp_avg_sq"]
+        return self._moments
+
+    def advance(self, l2: float) -> Step:
+        """Count a step of the default Adam, whose `moments` have been asked for."""
+        self._count[()] = self._count.item() + 1
+        return self.last_step(l2)
+
+    def last_step(self, l2: float) -> Step:
+        count, (group,) = self._count.item(), self.optimizer.param_groups
+        root = (1 - BETA2**count) ** 0.5
+        return Step(float(l2), group["lr"] * root / (1 - BETA1**count), group["eps"] * root)
+
+    def step(self, gradient: Tensor) -> None:
+        if self.is_default:
+            state = self.optimizer.param_groups[0]["params"][0].detach(), *self.moments
+            new = adam(*state, gradient, *self.advance(0)[1:], BETA1)
+            for vector, values in zip(state, new, strict=True):
+                vector.copy_(values)
+            return
         self.optimizer.step()
         if self.scheduler is not None:
             self.scheduler.step()
+
+    def follow_weights(self) -> None:
+        self.optimizer.load_state_dict(self.optimizer.state_dict())  # which moves it to them
 
     def state_dict(self) -> dict[str, Any]:
         """Under the keys that Lightning gives them."""
@@ -104,13 +133,13 @@ class Optimiser:
 
 def _make(weights: Tensor, settings: OptimiserSettings) -> Optimizer:
     if settings.optimizer is None:
-        adam = Adam([weights], settings.learning_rate, BETAS, settings.adam_epsilon)
-        adam.state[weights] = {  # now, because a fast path never calls `step`
+        default = Adam([weights], settings.learning_rate, BETAS, settings.adam_epsilon)
+        default.state[weights] = {  # now, because its `step` is never called
             "step": torch.tensor(0.0),
             "exp_avg": torch.zeros_like(weights),
             "exp_avg_sq": torch.zeros_like(weights),
         }
-        return adam
+        return default
     factory = OPTIMIZERS.factory(settings.optimizer)
     cls, own = (factory.func, factory.keywords) if isinstance(factory, partial) else (None, {})
     is_class = isinstance(cls, type)

@@ -21,7 +21,7 @@ INPUT_LIMIT = 3.0  # times the largest usual input. Past it, inputs approach twi
 TINY = float(np.finfo(np.float32).tiny)  # Training reads anything smaller as 0.
 REWARD_LIMIT = 2.0  # in units, for a reward whose like has not been seen twice
 ROUNDING = 1e-7  # A reward under this share of the others was meant to be 0.
-MOST_HOPE = 10.0  # A larger prior takes long to cancel.
+MOST_PRIOR_GAIN = 10.0  # A larger prior takes long to cancel.
 
 
 @dataclass(frozen=True)
@@ -106,17 +106,6 @@ class ObservationScale(nn.Module):
         vector = self.of_array(observation.vector)
         return observation if vector is observation.vector else observation._replace(vector=vector)
 
-    def of_batch(self, x: Inputs) -> Inputs:
-        """As `forward`, but through NumPy where it can: on small arrays that is far quicker."""
-        values = x.values if isinstance(x, Sparse) else x
-        if not values.is_cpu or (self.standardises and values.shape[-1] != len(self.mean)):
-            return self(x)
-        if (scaled := self.of_array(array := values.numpy())) is array:
-            return x
-        # Copied into torch's memory, because a product's rounding can depend on its alignment.
-        values = torch.from_numpy(scaled).clone()
-        return Sparse(x.columns, values) if isinstance(x, Sparse) else values
-
     def of_array(self, x: np.ndarray) -> np.ndarray:
         if self.standardises:
             x = _standardised(np, x, *self._arrays)
@@ -147,11 +136,11 @@ class RewardScale:
     To bear outliers, the very largest counts only if it makes the unit smaller, and is clipped.
     """
 
-    def __init__(self, bear_outliers: bool = False, hope: float = 1.0) -> None:
+    def __init__(self, bear_outliers: bool = False, prior_gain: float = 1.0) -> None:
         self._bears = bear_outliers
         self.best, self.largest = -math.inf, 0.0
         self.usual_best, self.usual_largest = -math.inf, 0.0  # of all but the very largest
-        self.hope = hope  # by which the prior was enlarged
+        self.prior_gain = prior_gain  # by which the prior was enlarged
         self.inherited = 0.0  # the unit of a policy that the run started from
 
     def observe(self, reward: float) -> None:
@@ -165,16 +154,18 @@ class RewardScale:
             self.best = self.usual_best = 0.0
 
     def weigh_costs(self, steps: Transitions, unit: float, ranks: Ranks) -> None:
-        """Set `hope` to twice the cost of random play, if one action has a price and one has none.
+        """Set `prior_gain` to twice the cost of random play, if one action costs and one is free.
 
         With less, the agent learns to stay still before anything has paid.
         """
         costs, cost = -steps.reward.clip(-(self.limit or math.inf)), 0.0
         costly = costs > ROUNDING * costs.max()
-        paid, unpaid = set(steps.action[costly]), set(steps.action[~costly])
+        paid, unpaid = ({*map(tuple, steps.action[each])} for each in (costly, ~costly))
         if not self.best and paid - unpaid and unpaid - paid:
             cost = costs.sum() / max((1 - steps.discount).sum(), 1) / unit  # over one horizon
-        self.hope = ranks.average(torch.tensor(2 * float(cost))).clamp(1, MOST_HOPE).item()
+        self.prior_gain = (
+            ranks.average(torch.tensor(2 * float(cost))).clamp(1, MOST_PRIOR_GAIN).item()
+        )
 
     def pool(self, ranks: Ranks) -> None:
         """Take in what the other ranks have seen."""
@@ -204,5 +195,5 @@ class RewardScale:
 
 def _unit(best: float, largest: float) -> float:
     # Where doing nothing is best so far, the other rewards are costs on the way to a goal not yet
-    # found. Scaled up, they would outweigh the prior's hope of it.
+    # found. Scaled up, they would outweigh the prior's optimism.
     return max(largest, TINY) if best and largest else max(largest, 1.0)

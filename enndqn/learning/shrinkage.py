@@ -54,7 +54,7 @@ class Shrinkage:
         own, observed = rows[rows < self._summary], rows[rows >= self._summary]
         for weight in self._readers:
             weight[..., own, :] *= max(1 - rate * SUMMARY_DECAY, 0)
-            if len(observed):
+            if len(observed) and weight.shape[-2] == self._inputs:  # and so not after a convolution
                 fall = rate * noise * self._competition
                 weight[..., observed, :] = _compete(weight[..., observed, :], fall)
         # Noise moves an untaken action's value both ways, and only a rise gets it tried and mended.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from enndqn.learning.fast.adam import BETA1, AdamState
+from enndqn.learning.update import BETA1, Step
 from enndqn.learning.weights import Weights
 
 FEWEST_ROWS = 1024  # Stepping a smaller table whole costs little.
@@ -27,12 +27,12 @@ class Tables:
     """
 
     def __init__(self, weights: Weights, wanted: bool) -> None:
-        self._online = weights.online.detach()
+        self._weights = weights
         self.rows = weights.inputs if wanted and weights.inputs >= FEWEST_ROWS else 0
         spans, start, end = [], 0, 0
         self.rest: list[slice] = []
-        for shape in weights.shapes.values():
-            if len(shape) == 2 and shape[0] == self.rows > 0:
+        for name, shape in weights.shapes.items():
+            if name in weights.enn._tables and shape[0] == self.rows:
                 spans.append((start, shape[1]))
                 self.rest += [slice(end, start)] * (start > end)
                 end = start + shape.numel()
@@ -42,6 +42,10 @@ class Tables:
         self.rows *= bool(spans)
         self.clocks, self.stamps = np.zeros(3), np.zeros((3, self.rows))
         self.gradient_is_zero = False  # in the tables, as an update of some rows leaves it
+
+    @property
+    def _online(self) -> Tensor:
+        return self._weights.online.detach()
 
     def _of(self, vector: Tensor) -> list[Tensor]:
         return [vector[at : at + self.rows * n].view(self.rows, n) for at, n in self.spans]
@@ -65,22 +69,20 @@ class Tables:
             table.mul_(kept) if which == SQUARE else table.lerp_(online, 1 - kept)
         return vector
 
-    def settle(self, target: Tensor, average: Tensor | None, optimizer: Optimizer) -> None:
+    def settle(self, optimizer: Optimizer) -> None:
         """Before an update that touches every row."""
+        target, average = self._weights.target, self._weights.average
         square = next((each.get("exp_avg_sq") for each in optimizer.state.values()), None)
         for which, vector in enumerate((target, average, square)):
             if vector is not None and vector.shape == target.shape:
                 vector.copy_(self.settled(vector, which))
         self.stamps[:], self.gradient_is_zero = self.clocks[:, None], False
 
-    def spend_momentum(self, adam: Optimizer) -> None:
+    def spend_momentum(self, moments: tuple[Tensor, Tensor], step: Step) -> None:
         """Take at once the steps that Adam's momentum would spread over the next updates."""
-        state = AdamState(adam)
-        size, epsilon = state.constants()
-        for table, mean, square in zip(
-            *map(self._of, (self._online, state.mean, state.square)), strict=True
-        ):
-            table.addcdiv_(mean, square.sqrt().add_(epsilon), value=-size * BETA1 / (1 - BETA1))
+        size = step.size * BETA1 / (1 - BETA1)
+        for table, mean, square in zip(*map(self._of, (self._online, *moments)), strict=True):
+            table.addcdiv_(mean, square.sqrt().add_(step.epsilon), value=-size)
             mean.zero_()
 
     def state_dict(self) -> dict[str, Any]:

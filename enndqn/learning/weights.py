@@ -17,34 +17,43 @@ TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class Weights:
-    """θ and θ_target. The network's own parameters become views of θ."""
+    """θ, θ_target and any average of θ. The network's own parameters become views of θ."""
 
-    def __init__(self, enn: ENN, inputs: int) -> None:
+    def __init__(self, enn: ENN, inputs: int, averaged: bool = False) -> None:
         self.enn, self.inputs = enn, inputs
-        named = dict(enn.named_parameters())
-        trained = {name: tensor for name, tensor in named.items() if tensor.requires_grad}
+        trained = {name: each for name, each in enn.named_parameters() if each.requires_grad}
         if not trained:
             raise UserError(f"{type(enn).__name__} has no parameters to train.")
         self.shapes = {name: tensor.shape for name, tensor in trained.items()}
-        self.frozen = {
-            name: tensor.detach() for name, tensor in named.items() if name not in trained
-        }
-        self.frozen |= dict(enn.named_buffers())
-        self.online = nn.Parameter(
-            torch.cat([each.detach().flatten() for each in trained.values()])
-        )
-        self.target = self.online.detach().clone()
-        for name, view in self.split(self.online.detach()).items():
-            trained[name].data = view
-        self.gradient = torch.zeros_like(self.target)
-        views = [self.gradient, *self.split(self.gradient).values()]
-        self._gradients = list(zip([self.online, *trained.values()], views, strict=True))
-        self.attach_gradient()
+        self.target = torch.cat([each.detach().flatten() for each in trained.values()])
+        self.online = nn.Parameter(self.target.clone())
+        self.average = self.target.clone() if averaged else None
+        self.follow_network()
         self._hook_tables = [getattr(module, name) for module in enn.modules() for name in HOOKS]
         for parameter, name in product([self.online, *trained.values()], TENSOR_HOOKS):
             if getattr(parameter, name) is None:  # Made now, since asking a tensor is slow.
                 setattr(parameter, name, OrderedDict())
             self._hook_tables.append(getattr(parameter, name))
+
+    def follow_network(self) -> None:
+        """Gather the parameters into θ, on whichever device they now are."""
+        named = dict(self.enn.named_parameters())
+        trained = [named.pop(name) for name in self.shapes]
+        self.frozen = {name: each.detach() for name, each in named.items()}
+        self.frozen |= dict(self.enn.named_buffers())
+        self.online.grad = None
+        self.online.data = vector = torch.cat([each.detach().flatten() for each in trained])
+        for parameter, view in zip(trained, self.split(self.online.detach()).values(), strict=True):
+            parameter.data = view
+        self.target, self.gradient = self.target.to(vector.device), torch.zeros_like(vector)
+        self.average = None if self.average is None else self.average.to(vector.device)
+        views = [self.gradient, *self.split(self.gradient).values()]
+        self._gradients = list(zip([self.online, *trained], views, strict=True))
+        self.attach_gradient()
+
+    def is_whole(self) -> bool:
+        """Whether the parameters are still views of θ."""
+        return self._gradients[1][0].data_ptr() == self.online.data_ptr()
 
     def attach_gradient(self) -> None:
         """Make every parameter's `grad` a view of `gradient`, as `zero_grad` may have undone."""
@@ -60,7 +69,7 @@ class Weights:
         return self.gradient
 
     def has_hooks(self) -> bool:
-        """Whether the network or its parameters have hooks, which only the plain path calls."""
+        """Whether the network or its parameters have hooks, which only the plain backend calls."""
         return any(self._hook_tables)
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
@@ -78,7 +87,7 @@ class Weights:
         """f_θ(x, z)."""
         return self.enn(self.readable(x), z)
 
-    def bind(self, vector: Tensor, frozen: dict[str, Tensor]) -> Function:
+    def bind(self, vector: Tensor, frozen: dict[str, Tensor] | None = None) -> Function:
         """f(x, z) with these tensors in place of the network's own."""
-        tensors = self.split(vector) | frozen
+        tensors = self.split(vector) | (frozen or {})
         return lambda x, z: functional_call(self.enn, tensors, (self.readable(x), z))

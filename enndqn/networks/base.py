@@ -17,6 +17,7 @@ class ENN(nn.Module, ABC):
 
     _summary_size = 0  # inputs from a memory, which come first
     _summary_readers: tuple[str, ...] = ()  # the weights [..., inputs, units] that read them
+    _tables: tuple[str, ...] = ()  # the weights [inputs, units] that read sparse inputs by row
 
     @abstractmethod
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Which network an agent has, as settings and as data, and how it is built from those."""
 
 import copy
+import inspect
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -45,12 +46,11 @@ def describe(enn: Any) -> Blueprint:
     return blueprint
 
 
-def identity(description: dict[str, Any]) -> str | None:
+def identity(settings: NetworkSettings, spaces: Spaces) -> str | None:
     """Text that determines a network's code, unless some of that code is the user's."""
-    if not NETWORKS.is_shipped(description["enn"]) or description.get("torso") is not None:
+    if not NETWORKS.is_shipped(enn := describe(settings.enn)) or settings.torso is not None:
         return None
-    settings = description["enn"]["init_args"] | {"prior_scale": None}  # a tensor, not code
-    return repr((description["enn"]["class_path"], settings))
+    return repr((enn["class_path"], enn["init_args"] | {"prior_scale": None}, spaces.images))
 
 
 def build(
@@ -63,7 +63,7 @@ def build(
     inputs, outputs = shape
     generator, torso = Generator().manual_seed(derive(settings.seed, "network")), None
     if settings.torso is not None:
-        torso = copy.deepcopy(TORSOS.make(settings.torso)).cpu()  # It may wrap a user's module.
+        torso = copy.deepcopy(TORSOS.make(settings.torso)).cpu()  # The user's stays as it is.
         if settings.freeze_torso:
             torso.requires_grad_(False)
         if inputs == spaces.size:
@@ -75,16 +75,23 @@ def build(
     if torso is not None:
         with torch.no_grad():
             inputs = torso.eval()(torch.zeros(1, summary + inputs)).numel() - summary
-    enn = NETWORKS.make(settings.enn, inputs, outputs, generator).eval()
-    if summary:
-        wide = NETWORKS.make(settings.enn, summary + inputs, outputs, generator).eval()
-        enn = _widened(enn, wide, inputs, summary)
+    factory = NETWORKS.factory(settings.enn)
+    takes_grid = "_grid" in inspect.signature(factory).parameters
+    grid = spaces.grid if takes_grid and torso is None and inputs == spaces.size else None
+
+    def make(first: int) -> ENN:
+        placed = (
+            factory if grid is None else lambda *a: factory(*a, _grid=torch.tensor(first + grid))
+        )
+        return NETWORKS.make(placed, first + inputs, outputs, generator).eval()
+
+    enn = _widened(make(0), make(summary), summary + inputs, summary) if summary else make(0)
     # A user's dropout or batch norm would add randomness that is not z.
     return (enn if torso is None else WithTorso(torso, enn)).eval()
 
 
 @torch.no_grad()
-def _widened(enn: ENN, wide: ENN, inputs: int, extra: int) -> ENN:
+def _widened(enn: ENN, wide: ENN, width: int, extra: int) -> ENN:
     """`enn`, with weights of 0 for the first inputs of `wide`.
 
     So the agent starts as the one without memory, and its prior stays a function of the
@@ -94,7 +101,7 @@ def _widened(enn: ENN, wide: ENN, inputs: int, extra: int) -> ENN:
     readers = tuple(
         name
         for name, each in wide.named_parameters()
-        if name in own and each.shape[-2:-1] == (extra + inputs,) != own[name].shape[-2:-1]
+        if name in own and each.ndim > 1 and each.shape[-2] == extra + own[name].shape[-2]
     )
     for each in (padded, wide):
         each._summary_size, each._summary_readers = extra, readers
@@ -102,7 +109,7 @@ def _widened(enn: ENN, wide: ENN, inputs: int, extra: int) -> ENN:
         if name in own:
             tensor.zero_()[tuple(slice(-size, None) for size in own[name].shape)] = own[name]
     generator = Generator().manual_seed(0)
-    x, z = torch.randn(2, extra + inputs, generator=generator), enn.sample_index(2, generator)
+    x, z = torch.randn(2, width, generator=generator), enn.sample_index(2, generator)
     same = z.shape == wide.sample_index(2, generator).shape
     # A user's network may use its weights in another way. It then starts as it was built.
     return padded if same and padded(x, z).allclose(enn(x[:, extra:], z), atol=1e-4) else wide

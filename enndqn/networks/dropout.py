@@ -19,6 +19,8 @@ class Dropout(AdditiveENN):
         rate: Chance that a hidden unit is dropped.
     """
 
+    _tables = ("layers.0.weight",)
+
     def __init__(
         self,
         inputs: int,

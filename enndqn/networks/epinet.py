@@ -1,5 +1,6 @@
 """The epinet: a base network plus a small network that carries the uncertainty (section 2.3)."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from enndqn.errors import require_between
-from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Dense, Perceptron, initial_weights, layer_shapes, project
+from enndqn.networks.mlp import MLP
 from enndqn.networks.priors import Prior
 from enndqn.networks.sparse import Inputs, only_one_hot, without_first
 
@@ -57,7 +58,7 @@ class Mixture(nn.Module):
         return torch.tensordot(z, self.particles(x), 1)
 
 
-class Epinet(AdditiveENN):
+class Epinet(MLP):
     """A base MLP plus an epinet (eq. 5 and 6). The defaults are the paper's for bsuite.
 
     Args:
@@ -68,7 +69,11 @@ class Epinet(AdditiveENN):
         prior_scale: Size of the prior function.
         sphere: Draw indices in opposite pairs, from the sphere of radius √index_dim.
         shortcut: For one-hot inputs, add a trained table that can cancel the prior state by state.
+        layer_norm: Normalise each of the base network's hidden layers before its ReLU.
+        filters: If the observation has a grid, the base network convolves it with this many.
     """
+
+    _tables = ("base.0.weight", "head.from_input", "shortcut")
 
     def __init__(
         self,
@@ -82,13 +87,15 @@ class Epinet(AdditiveENN):
         prior_scale: float = 1.0,
         sphere: bool = False,
         shortcut: bool = False,
+        layer_norm: bool = False,
+        filters: int = 0,
+        _grid: Tensor | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(inputs, outputs, generator, hidden, layer_norm, filters, _grid)
         require_between("index_dim", index_dim, 1, 1000)
         require_between("The number of layers in hidden", len(hidden), 1)
         require_between("The number of layers in epinet_hidden", len(epinet_hidden), 1)
         self.index_dim, self.sphere = index_dim, sphere
-        self.base = Perceptron(inputs, hidden, outputs, generator)
         self.head = Head(inputs, hidden[-1], epinet_hidden, outputs, generator, index_dim)
         particles = Perceptron(inputs, prior_hidden, outputs, generator, (index_dim,))
         self.prior = Prior(Mixture(particles), prior_scale, temperature_power=1.0)
@@ -98,14 +105,15 @@ class Epinet(AdditiveENN):
         if not self.sphere:
             return torch.randn(n, self.index_dim, generator=generator)
         # In a pair's loss, errors in the mean and in the slope along z do not mix.
-        half = torch.randn((n + 1) // 2, self.index_dim, generator=generator).numpy()
-        half *= np.sqrt(self.index_dim / np.vecdot(half, half))[:, None]
-        z = torch.empty(n, self.index_dim)  # NumPy is far quicker on so few numbers.
-        np.concatenate([half, -half[: n // 2]], out=z.numpy())
-        return z
+        half = []  # Plain Python is far quicker on so few numbers.
+        for row in torch.randn((n + 1) // 2, self.index_dim, generator=generator).tolist():
+            gain = self.index_dim**0.5 / math.hypot(*row)
+            half.append([gain * each for each in row])
+        opposite = [[-each for each in row] for row in half[: n // 2]]
+        return torch.from_numpy(np.array(half + opposite, np.float32))
 
     def trained(self, x: Inputs, z: Tensor) -> Tensor:
-        base, features = self.base.with_features(x)
+        base, features = self.with_features(x)
         assert isinstance(features, Tensor)
         # sg[·] of eq. 5. It covers x too, which a trained torso may have produced.
         x = x.detach() if isinstance(x, Tensor) else x

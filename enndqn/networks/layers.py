@@ -6,10 +6,13 @@ from itertools import pairwise
 
 import torch
 from torch import Generator, Tensor, nn
+from torch.nn.functional import layer_norm
 
 from enndqn.errors import require_between
-from enndqn.networks.sparse import Inputs
+from enndqn.networks.sparse import Inputs, densify
 from enndqn.runtime.limits import require_memory
+
+NORM_EPSILON = 1e-5
 
 
 def require_room(weights: int) -> None:
@@ -69,6 +72,8 @@ class Dense(nn.Module):
 class Perceptron(nn.ModuleList):
     """Dense layers with ReLU between them. `random_bias` applies to the first."""
 
+    layer_norm = False  # before each ReLU, with no gain or shift of its own
+
     def __init__(
         self,
         inputs: int,
@@ -90,5 +95,34 @@ class Perceptron(nn.ModuleList):
         """The output and the last hidden layer."""
         *hidden, last = self
         for layer in hidden:
-            x = layer(x, drawn).relu()
+            x = layer(x, drawn)
+            x = (layer_norm(x, x.shape[-1:], eps=NORM_EPSILON) if self.layer_norm else x).relu()
         return last(x, drawn), x
+
+
+class GridConvolution(nn.Module):
+    """3 × 3 filters over a grid that lies among the inputs. The other inputs pass, and come first.
+
+    Args:
+        grid: [height, width, channels]: each cell's place among the inputs.
+    """
+
+    patches: Tensor  # [places, 9 × channels]
+    others: Tensor
+
+    def __init__(
+        self, inputs: int, grid: Tensor, filters: int, generator: Generator | None
+    ) -> None:
+        super().__init__()
+        patches = grid.unfold(0, 3, 1).unfold(1, 3, 1).flatten(0, 1).flatten(1)
+        others = torch.arange(inputs)[~torch.isin(torch.arange(inputs), grid)]
+        self.register_buffer("patches", patches, persistent=False)
+        self.register_buffer("others", others, persistent=False)
+        self.inputs, self.outputs = inputs, len(others) + len(patches) * filters
+        self.weight = initial_weights((patches.shape[1], filters), patches.shape[1], generator)
+        self.bias = nn.Parameter(torch.zeros(filters))
+
+    def forward(self, x: Inputs) -> Tensor:
+        x = densify(x, self.inputs)
+        features = (x[:, self.patches] @ self.weight + self.bias).relu()
+        return torch.cat([x[:, self.others], features.flatten(1)], dim=1)

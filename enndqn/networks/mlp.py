@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Generator, Tensor
 
+from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
-from enndqn.networks.layers import Perceptron
+from enndqn.networks.layers import GridConvolution, Perceptron
 from enndqn.networks.sparse import Inputs
 
 
@@ -15,7 +16,11 @@ class MLP(AdditiveENN):
 
     Args:
         hidden: Widths of the hidden layers.
+        layer_norm: Normalise each hidden layer before its ReLU.
+        filters: If the observation has a grid, first convolve it with this many 3 × 3 filters.
     """
+
+    _tables: tuple[str, ...] = ("base.0.weight",)
 
     def __init__(
         self,
@@ -23,13 +28,25 @@ class MLP(AdditiveENN):
         outputs: int,
         generator: Generator | None = None,
         hidden: Sequence[int] = (50, 50),
+        layer_norm: bool = False,
+        filters: int = 0,
+        _grid: Tensor | None = None,
     ) -> None:
         super().__init__()
+        require_between("filters", filters, 0, 1000)
+        self.convolution = None
+        if filters and _grid is not None:
+            self.convolution = GridConvolution(inputs, _grid, filters, generator)
+            inputs, self._tables = self.convolution.outputs, self._tables[1:]
         self.base = Perceptron(inputs, hidden, outputs, generator)
-        self.prior = None
+        self.base.layer_norm, self.prior = layer_norm, None
 
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
         return torch.empty(n, 0)
 
     def trained(self, x: Inputs, z: Tensor) -> Tensor:
-        return self.base(x).expand(z.shape[0], -1, -1)
+        return self.with_features(x)[0].expand(z.shape[0], -1, -1)
+
+    def with_features(self, x: Inputs) -> tuple[Tensor, Inputs]:
+        """The output and the last hidden layer."""
+        return self.base.with_features(self.convolution(x) if self.convolution else x)

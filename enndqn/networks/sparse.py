@@ -16,8 +16,8 @@ class Sparse(NamedTuple):
 Inputs: TypeAlias = Tensor | Sparse
 
 
-def first_rows(x: Inputs, count: int) -> Inputs:
-    return x[:count] if isinstance(x, Tensor) else Sparse(x.columns[:count], x.values[:count])
+def take_rows(x: Inputs, rows: slice) -> Inputs:
+    return x[rows] if isinstance(x, Tensor) else Sparse(x.columns[rows], x.values[rows])
 
 
 def without_first(x: Inputs, count: int) -> Inputs:

@@ -3,92 +3,112 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from enndqn.networks.sparse import Inputs, first_rows
+from enndqn.heads import Heads
+from enndqn.networks.sparse import Inputs, Sparse, take_rows
+from enndqn.runtime.transfer import upload
 
 
-class Trail(NamedTuple):
-    """The steps that were taken from a batch's states onwards. The first is the batch's own."""
+@cache
+def scalar(number: float) -> Tensor:
+    return torch.tensor(number)
 
-    action: Tensor  # [steps + 1, batch]: −1 once the episode, or its record, has ended
-    reward: Tensor  # [steps, batch]
-    discount: Tensor  # [steps, batch]
-    next_x: Inputs  # [steps × batch, inputs]
-    next_legal: Tensor | None  # [steps × batch, actions]
+
+def to_inputs(vector: Any, pixels: Tensor | None) -> Inputs:
+    """A network's flat input: the numbers, then the pixels scaled to [0, 1]."""
+    has_pixels = pixels is not None and pixels.shape[1]
+    return torch.cat([vector, pixels / 255], dim=1) if has_pixels else vector  # type: ignore[operator]
 
 
 class Batch(NamedTuple):
-    """Transitions of one step or more."""
+    """Short sequences of steps. The first three have each step's observations in turn.
 
-    x: Inputs  # [batch, inputs]
-    action: Tensor  # [batch]
-    reward: Tensor  # [batch]: the discounted sum over the steps
-    discount: Tensor  # [batch]: γ to the number of steps, or 0 after termination
-    next_x: Inputs  # [batch, inputs]
-    next_legal: Tensor | None = None  # [batch, actions]
-    legal: Tensor | None = None  # [batch, actions]
-    trail: Trail | None = None  # where the loss decides how many steps to take
-    ceiling: Tensor | None = None  # []: the most that any state can be worth
-    signature: Tensor | None = None  # [batch, index_dim]: c, for the reward's noise cᵀz
+    The properties give the first step of each sequence, as a transition.
+    """
 
-    @property
-    def is_sparse(self) -> bool:
-        return not isinstance(self.x, Tensor)
-
-    def as_trail(self) -> Trail:
-        if self.trail is not None:
-            return self.trail
-        action, reward, discount = self.action[None], self.reward[None], self.discount[None]
-        return Trail(
-            pad(action, (0, 0, 0, 1), value=-1), reward, discount, self.next_x, self.next_legal
-        )
-
-    def with_trail(self, trail: Trail) -> "Batch":
-        size, legal = len(self.action), trail.next_legal
-        return self._replace(
-            reward=trail.reward[0],
-            next_x=first_rows(trail.next_x, size),
-            next_legal=None if legal is None else legal[:size],
-            trail=trail,
-        )
-
-    def scaled(
-        self, inputs: Callable[[Inputs], Inputs], rewards: Callable[[Tensor], Tensor]
-    ) -> "Batch":
-        own: Any = self.trail or self
-        own = own._replace(reward=rewards(own.reward), next_x=inputs(own.next_x))
-        return (self.with_trail(own) if self.trail else own)._replace(x=inputs(self.x))
-
-
-class Labelled(NamedTuple):
-    """Inputs with outcomes of 0 or 1."""
-
-    x: Inputs  # [batch, inputs]
-    reward: Tensor  # [batch]
+    vectors: Inputs  # [(steps + 1) × batch, inputs]
+    pixels: Tensor | None  # uint8 [(steps + 1) × batch, pixels]
+    masks: Tensor | None  # bool [(steps + 1) × batch, outputs]
+    actions: Tensor  # [steps + 1, batch, heads]: −1 where the episode's record has ended
+    rewards: Tensor  # [steps, batch]
+    discounts: Tensor  # [steps, batch]: 0 at termination
+    heads: Heads
+    ceiling: Tensor = scalar(math.inf)  # []: the most that any state can be worth
+    noise: Tensor | None = None  # [batch, index_dim]: c, for the reward's noise cᵀz
     share: Tensor | None = None  # [batch]: each row's part of the loss, where rows differ in that
 
+    @classmethod
+    def labelled(cls, x: Tensor, labels: Tensor) -> "Batch":
+        """Episodes of one step and one action, whose rewards are the labels."""
+        actions, rewards = x.new_zeros(2, len(x), 1), labels[None].float()
+        return cls(x.repeat(2, 1), None, None, actions, rewards, 0 * rewards, Heads(((1, False),)))
+
     @property
-    def is_sparse(self) -> bool:
-        return not isinstance(self.x, Tensor)
+    def size(self) -> int:
+        return self.rewards.shape[1]
+
+    def inputs(self, first: int, last: int) -> Inputs:
+        """Those of these steps, one after another."""
+        rows = slice(first * self.size, (last + 1) * self.size)
+        pixels = None if self.pixels is None else self.pixels[rows]
+        return to_inputs(take_rows(self.vectors, rows), pixels)
+
+    @property
+    def x(self) -> Inputs:
+        return self.inputs(0, 0)
+
+    @property
+    def action(self) -> Tensor:
+        """For `select`: its number [batch], or else each output's part in it [batch, outputs]."""
+        first = self.actions[0]
+        return first[:, 0].long() if self.heads.is_one_choice else self.heads.weights(first)
+
+    @property
+    def reward(self) -> Tensor:
+        return self.rewards[0]
+
+    @property
+    def discount(self) -> Tensor:
+        return self.discounts[0]
+
+    @property
+    def next_x(self) -> Inputs:
+        return self.inputs(1, 1)
+
+    @property
+    def next_legal(self) -> Tensor | None:
+        return None if self.masks is None else self.masks[self.size : 2 * self.size]
+
+    def tensors(self) -> list[Tensor]:
+        first = [self.vectors] if isinstance(self.vectors, Tensor) else self.vectors
+        return [*first, *(each for each in self[1:] if isinstance(each, Tensor))]
+
+    def holding(self, take: Callable[[], Tensor]) -> "Batch":
+        """With other tensors, in the order of `tensors`."""
+        first = take() if isinstance(self.vectors, Tensor) else Sparse(take(), take())
+        return Batch._make([first, *(take() if isinstance(x, Tensor) else x for x in self[1:])])
+
+    def to(self, device: torch.device, **_: Any) -> "Batch":
+        return self.holding(iter(upload(self.tensors(), device)).__next__)
 
 
-def merge_repeats(x: Tensor, reward: Tensor) -> Labelled:
+def merge_repeats(x: Tensor, labels: Tensor) -> Batch:
     """The same loss from fewer rows: a bandit's replay is mostly a few arms, over and over.
 
     The result is padded to a whole quarter of the batch, because each size needs its own graph.
     """
     groups = defaultdict(list)
     for row, key in enumerate(
-        zip(map(np.ndarray.tobytes, x.numpy()), reward.tolist(), strict=True)
+        zip(map(np.ndarray.tobytes, x.numpy()), labels.tolist(), strict=True)
     ):
         groups[key].append(row)
     padding = min(-len(groups) % math.ceil(len(x) / 4), len(x) - len(groups))
     kept = torch.tensor([rows[0] for rows in groups.values()] + [0] * padding)
     share = torch.tensor([len(rows) / len(x) for rows in groups.values()] + [0.0] * padding)
-    return Labelled(x[kept], reward[kept], share)
+    return Batch.labelled(x[kept], labels[kept])._replace(share=share)

@@ -1,5 +1,6 @@
 """A ring of transitions, sampled with replacement."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +11,13 @@ import torch
 
 from enndqn.envs.spaces import Observation
 from enndqn.errors import require_between
+from enndqn.heads import Heads
 from enndqn.networks.sparse import Inputs
-from enndqn.replay.batch import Batch, Trail
-from enndqn.replay.observations import Images, ObservationStore
+from enndqn.replay.batch import Batch, scalar, to_inputs
+from enndqn.replay.observations import Images, ObservationStore, Scale
 from enndqn.settings.groups import Group, setting
 
-NO_SUCCESSOR = -1
+NO_ACTION = -1
 LOGGED_SHARE = (0.1, 0.5)  # the least and the most of a batch, once there are other transitions
 
 
@@ -30,7 +32,7 @@ class ReplaySettings(Group):
 
 
 class Transitions(NamedTuple):
-    action: np.ndarray
+    action: np.ndarray  # [rows, heads]
     raw_reward: np.ndarray
     successor: np.ndarray  # the row of the next observation
     # These two follow from the above and the settings. Keeping them makes sampling cheaper.
@@ -41,11 +43,11 @@ class Transitions(NamedTuple):
 class Replay:
     """Each observation is stored once, in a row that links to the row of the next one.
 
-    A row that ends in termination links to itself. One that has no action yet, or is the last of
-    a truncated episode, has no successor and is never sampled. Links point to newer rows, so
+    A row that ends in termination links to itself. So does one that has no action yet, or is the
+    last of a truncated episode, and such a row is never drawn. Links point to newer rows, so
     overwriting the oldest never breaks one.
 
-    With `trails`, a batch lists each of the `n_steps`. Otherwise their rewards come summed.
+    With `whole_sequences`, a batch has each of the `n_steps`. Otherwise they come summed as one.
 
     Logged transitions have rows of their own after the ring's, which nothing overwrites.
     """
@@ -55,18 +57,18 @@ class Replay:
         settings: ReplaySettings,
         width: int,
         images: Images,
+        heads: Heads,
         copies: int,
-        device: torch.device,
         seed: int,
-        trails: bool = False,
+        whole_sequences: bool = False,
     ) -> None:
         require_between("model.replay_size", settings.replay_size, 4 * copies)
-        self.settings, self.trail_steps = settings, settings.n_steps if trails else 1
+        self.settings, self.heads = settings, heads
+        self.steps = settings.n_steps if whole_sequences else 1
         self.rows = settings.replay_size + copies
-        self.observations = ObservationStore(self.rows, width, images, device)
+        self.observations = ObservationStore(self.rows, width, images)
         self.rng = np.random.default_rng(seed)
         self._limit = 1.0 if settings.clip_rewards else np.inf
-        self.outlier_limit: float | None = None  # on each reward of a batch, before any sum
         self._used = self._cursor = self._logged = 0
         self.is_empty = True
         self._waiting: dict[int, int] = {}  # each copy's row for its current observation
@@ -74,14 +76,16 @@ class Replay:
     @cached_property
     def transitions(self) -> Transitions:
         """Allocated after the observations, which check that everything fits."""
-        types = (np.int64, np.float32, np.int64, np.float32, np.float32)
-        return Transitions(*(np.zeros(self.rows, dtype) for dtype in types))
+        action = np.zeros((self.rows, len(self.heads.sizes)), np.float32)
+        return Transitions(
+            action, *(np.zeros(self.rows, kind) for kind in ("f4", "i8", "f4", "f4"))
+        )
 
     def add(
         self,
         copy: int,
         observation: Observation,
-        action: int,
+        action: Any,
         reward: float,
         reached: Observation | None,
     ) -> None:
@@ -93,14 +97,14 @@ class Replay:
             successor = self._waiting[copy] = self._append(reached)
         self._link(row, action, reward, successor)
 
-    def _link(self, row: int, action: int, reward: float, successor: int) -> None:
+    def _link(self, row: int, action: Any, reward: float, successor: int) -> None:
         steps, self.is_empty = self.transitions, False
         steps.action[row], steps.raw_reward[row], steps.successor[row] = action, reward, successor
         steps.reward[row] = self.clipped(reward)
         steps.discount[row] = 0.0 if successor == row else self.settings.discount
 
     def add_logged(
-        self, observations: Sequence[Observation], steps: Sequence[tuple[int, int, float, int]]
+        self, observations: Sequence[Observation], steps: Sequence[tuple[int, Any, float, int]]
     ) -> None:
         """A step is a place in `observations`, an action, a reward and the successor's place."""
         start = self.rows + self._logged
@@ -111,12 +115,17 @@ class Replay:
             self._link(start + row, action, reward, start + successor)
 
     def _make_room_for_logs(self, count: int) -> None:
-        self.observations.resize(self.rows + count)
-        kept = self.rows + min(count, self._logged)
-        self.transitions = Transitions(
-            *(np.resize(each, self.rows + count) for each in self.transitions)
-        )
-        self.transitions.successor[kept:], self._logged = NO_SUCCESSOR, count
+        self.observations.grow(rows := self.rows + count)
+        columns = (np.resize(each, (rows, *each.shape[1:])) for each in self.transitions)
+        self.transitions = Transitions(*columns)
+        self._unlink(np.arange(self.rows + self._logged, rows))
+        self._logged = count
+
+    def _unlink(self, rows: Any) -> None:
+        """A sequence that reaches such a row stays there, with no more reward or discount."""
+        steps = self.transitions
+        steps.action[rows], steps.successor[rows] = NO_ACTION, rows
+        steps.raw_reward[rows], steps.reward[rows], steps.discount[rows] = 0, 0, 1
 
     def clipped(self, reward: float) -> float:
         return min(max(reward, -self._limit), self._limit)
@@ -135,7 +144,7 @@ class Replay:
     def _append(self, observation: Observation) -> int:
         row = self._cursor
         self.observations.write(row, observation)
-        self.transitions.successor[row] = NO_SUCCESSOR
+        self._unlink(row)
         self._used, self._cursor = max(self._used, row + 1), (row + 1) % self.rows
         return row
 
@@ -154,65 +163,44 @@ class Replay:
         ages = self._used * self.rng.random(count) ** self.settings.recency
         return (self._cursor - 1 - ages.astype(np.int64)) % self.rows
 
-    def sample(self) -> Batch:
-        return self.batch(self.draw())
-
     def draw(self) -> np.ndarray:
-        """A batch's rows, each of which has a successor."""
-        size, successor = self.settings.batch_size, self.transitions.successor
+        """A batch's rows, each of which has an action."""
+        size, action = self.settings.batch_size, self.transitions.action[:, 0]
         # Spares save a second round. Logged rows come first, so there spares would favour them.
         rows = self._draw(size if self._logged else size + size // 4)
-        while len(rows := rows[successor[rows] != NO_SUCCESSOR]) < size:
+        while len(rows := rows[action[rows] >= 0]) < size:
             rows = np.concatenate([rows, self._draw(size - len(rows))])
         return rows[:size]
 
-    def batch(self, first: np.ndarray) -> Batch:
-        if self.trail_steps > 1:
-            return self._with_trail(first)
-        steps, store = self.transitions, self.observations
-        last = steps.successor[first]
-        reward, discount = self._rewards(first), steps.discount[first]
-        for _ in range(self.settings.n_steps - 1):
-            # After termination the discount is 0, and the row links to itself.
-            goes_on = steps.successor[last] != NO_SUCCESSOR
-            reward += np.where(goes_on, discount * self._rewards(last), 0)
-            discount *= np.where(goes_on, steps.discount[last], 1)
-            last = np.where(goes_on, steps.successor[last], last)
-        return Batch(
-            store.inputs(first),
-            store.deliver(steps.action[first]),
-            store.deliver(reward),
-            store.deliver(discount),
-            store.inputs(last),
-            store.legal(last),
-            store.legal(first),
-        )
-
-    def _rewards(self, rows: np.ndarray) -> np.ndarray:
-        rewards, limit = self.transitions.reward[rows], self.outlier_limit
-        return rewards if limit is None else rewards.clip(-limit, limit)
-
-    def _with_trail(self, first: np.ndarray) -> Batch:
-        steps, store = self.transitions, self.observations
-        rows = np.empty((self.trail_steps + 1, len(first)), np.int64)
+    def batch(
+        self,
+        first: np.ndarray,
+        scale: Scale = np.asarray,
+        unit: float = 1.0,
+        limit: float | None = None,
+        ceiling: float = math.inf,
+    ) -> Batch:
+        """The sequences from these rows on. Each reward is held to ±`limit`, and put in units."""
+        steps, rows = self.transitions, np.empty((self.settings.n_steps + 1, len(first)), np.int64)
         rows[0] = first
-        for step in range(self.trail_steps):  # A row with no successor stands for itself.
-            successor = steps.successor[rows[step]]
-            rows[step + 1] = np.where(successor == NO_SUCCESSOR, rows[step], successor)
-        acted, reached = rows[:-1], rows[1:].ravel()
-        action = steps.action[rows]
-        action[steps.successor[rows] == NO_SUCCESSOR] = -1
-        action[1:][rows[1:] == acted] = -1  # past a termination
-        columns = (action, self._rewards(acted), steps.discount[acted])
-        taken, reward, discount = map(store.deliver, columns)
-        trail = Trail(taken, reward, discount, store.inputs(reached), store.legal(reached))
-        x, legal = store.inputs(first), store.legal(first)
-        return Batch(x, taken[0], reward, discount[0], x, legal=legal).with_trail(trail)
+        for step in range(1, len(rows)):
+            rows[step] = steps.successor[rows[step - 1]]
+        reward, discount = steps.reward[rows[:-1]], steps.discount[rows[:-1]]
+        reward = reward if limit is None else reward.clip(-limit, limit)
+        if self.steps < len(reward):
+            rows, discount = rows[[0, -1]], discount.cumprod(0)
+            reward, discount = reward[:1] + (discount[:-1] * reward[1:]).sum(0), discount[-1:]
+        action = steps.action.take(rows, 0)
+        if self.steps == 1:
+            action[1] = NO_ACTION
+        columns = map(torch.from_numpy, (action, reward if unit == 1 else reward / unit, discount))
+        observations = self.observations.read(rows.ravel(), scale)
+        return Batch._make((*observations, *columns, self.heads, scalar(ceiling), None, None))
 
     def held(self) -> Transitions:
         """A copy of the transitions that it holds."""
         rows = self._rows_in_use()
-        rows = rows[self.transitions.successor[rows] != NO_SUCCESSOR]
+        rows = rows[self.transitions.action[rows, 0] >= 0]
         return Transitions(*(column[rows] for column in self.transitions))
 
     def newest_inputs(self, limit: int) -> Inputs:
@@ -220,7 +208,7 @@ class Replay:
         rows = np.arange(self._cursor - min(limit, self._used), self._cursor) % self.rows
         more = min(limit - len(rows), self._logged)
         logged = self.rows + np.arange(more) * self._logged // max(more, 1)
-        return self.observations.inputs(np.concatenate([rows, logged]))
+        return to_inputs(*self.observations.read(np.concatenate([rows, logged]), np.asarray)[:2])
 
     def _rows_in_use(self) -> np.ndarray:
         return np.concatenate([np.arange(self._used), self.rows + np.arange(self._logged)])
@@ -239,7 +227,7 @@ class Replay:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """A smaller replay than the saved one keeps the newest rows, and all the logged ones."""
-        logged = state.get("logged", 0)  # Format 1 has none.
+        logged = state["logged"]
         used = len(state["transitions"]["action"]) - logged
         kept, self._cursor = np.arange(used), state["cursor"]
         if state["rows"] != self.rows:
@@ -253,8 +241,7 @@ class Replay:
             np.where(places < used, places, places - used + state["rows"]),
             self._rows_in_use(),
         )
-        # The extra entry maps NO_SUCCESSOR to itself.
-        moved_to = np.full(state["rows"] + logged + 1, NO_SUCCESSOR)
+        moved_to = np.zeros(state["rows"] + logged, np.int64)
         moved_to[before] = rows
         self._waiting = {copy: int(moved_to[row]) for copy, row in state["waiting"].items()}
         self.rng.bit_generator.state = state["rng"]
@@ -267,7 +254,8 @@ class Replay:
         columns = (saved["action"], reward, successor, clipped, discount)
         for column, values in zip(self.transitions, columns, strict=True):
             column[rows] = values
-        self.is_empty = (successor == NO_SUCCESSOR).all()
+        self._unlink(rows[unfinished := saved["action"][:, 0] < 0])
+        self.is_empty = unfinished.all()
 
     def borrow(self, state: dict[str, Any]) -> None:
         """Another replay's contents, without its episodes in progress or its random stream."""

@@ -12,6 +12,7 @@ from jsonargparse import get_loader
 
 from enndqn.errors import UserError, suggest
 
+DEFAULT = "recommended"
 SECTIONS = ("model", "env", "trainer", "checkpoint", "evaluation")
 NETWORK_NAMES = {
     "mlp": "MLP",
@@ -36,7 +37,7 @@ def agents() -> list[str]:
     names = [
         n for n, own in configs.items() if "command" not in own and "enn" in own.get("model", ())
     ]
-    return sorted(names, key=lambda name: name != "recommended")
+    return sorted(names, key=lambda name: name != DEFAULT)
 
 
 def read(name: str, files: bool = True) -> dict[str, Any]:
@@ -51,23 +52,41 @@ def read(name: str, files: bool = True) -> dict[str, Any]:
             )
         path = known[key]
     try:
-        config = from_text(path.read_text(encoding="utf-8-sig"))
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{path} is not valid YAML in UTF-8: {error}") from error
+        config = from_text(path.read_text(encoding="utf-8-sig"), str(path))
+    except UnicodeError as error:
+        raise UserError(f"{path} is not in UTF-8: {error}") from error
     if not isinstance(config, dict):
         raise UserError(f"{path} must hold settings, as lines such as `key: value`.")
-    return config
+    # An earlier release's run folder lists every setting that there was, and no `base`.
+    of_a_fit = "env" in config and path.name == "config.yaml" and "checkpoint" in config
+    return (
+        {"base": "paper"} | config
+        if of_a_fit and path.with_name("summary.json").exists()
+        else config
+    )
 
 
-def from_text(text: str) -> Any:
+def from_text(text: str, name: str) -> Any:
     """Unlike PyYAML's own, this loader reads 1e-3 as a number."""
-    return get_loader("yaml")(text)
+    try:
+        return get_loader("yaml")(text)
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{name} is not valid YAML: {error}") from error
+
+
+def as_given(name: str, files: bool = True) -> dict[str, Any]:
+    """What `--config` gives. `recommended` changes, so it lies beneath a resumed run's settings."""
+    is_default = name.lower().removesuffix(".yaml") == DEFAULT and not (
+        files and Path(name).is_file()
+    )
+    return {"base": DEFAULT} if is_default else read(name, files)
 
 
 def model_of(name: str) -> dict[str, Any]:
-    """A shipped config's `model` section, whatever files the working folder has."""
-    own = read(name, files=False).get("model", {})
-    return own if "enn" in own else model_of("recommended") | own
+    """A shipped config's `model` settings on those of its base, where they are not the paper's."""
+    config = read(name, files=False)
+    base = config.get("base", DEFAULT)
+    return ({} if base == "paper" else model_of(base)) | config.get("model", {})
 
 
 def as_flags(config: dict[str, Any], prefix: str = "") -> Iterator[str]:

@@ -20,6 +20,7 @@ class Part:
     """Remembers its constructor's arguments, so that a checkpoint can make it again."""
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _in_use = False
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         part = super().__new__(cls)
@@ -28,6 +29,11 @@ class Part:
 
     def __init__(self) -> None:
         pass
+
+    def unshared(self) -> Self:
+        """Itself for the first agent that is given it, and a copy for each later one."""
+        shared, self._in_use = self._in_use, True
+        return copy.deepcopy(self) if shared else self
 
     def state_dict(self) -> dict[str, Any]:
         """Whatever changes as the run goes on: numbers, text, arrays and tensors."""
@@ -50,7 +56,7 @@ class Kind:
     def factory(self, given: Any) -> Callable[..., Any]:
         """A `partial` of the class wherever there is a class, with its keywords checked."""
         if isinstance(given, self.base) and not self.supplied:
-            return lambda: copy.deepcopy(given)  # or two agents would train one object
+            return given.unshared if isinstance(given, Part) else lambda: given
         if isinstance(given, str):
             given = {"class_path": given}
         if isinstance(given, dict):
@@ -70,6 +76,39 @@ class Kind:
                 f"a functools.partial of one, not a {type(given).__name__}."
             )
         return given
+
+    def override(self, current: Any, given: Any) -> Any:
+        """`given` in place of `current`, whose arguments stay if its class does.
+
+        A dict may leave out the class, and may have arguments beside `init_args`.
+        """
+        try:
+            before = self.describe(current, defaults=False)
+        except UserError:  # There is none, or only the program that gives it again can import it.
+            before = {}
+        if isinstance(given, dict) and given:
+            rest = dict(given)
+            path = rest.pop("class_path", before.get("class_path"))
+            arguments = (rest.pop("init_args", None) or {}) | rest
+            if path is None:
+                raise UserError(
+                    f"{self.setting}.{next(iter(arguments), '')} needs a class in {self.setting}."
+                )
+            given = {"class_path": path, "init_args": arguments}
+        if (
+            given is None
+            or isinstance(given, self.base)
+            or not (new := self.describe(given, False))
+        ):
+            return given
+        if new["class_path"] == before.get("class_path"):
+            new["init_args"] = before["init_args"] | new["init_args"]
+        # A class that was given stays one, since it may have no path to be imported by.
+        return (
+            new
+            if isinstance(given, str | dict)
+            else partial(self.factory(given), **new["init_args"])
+        )
 
     def make(self, given: Any, *supplied: Any) -> Any:
         factory = self.factory(given)
@@ -124,7 +163,8 @@ class Kind:
 
     def _parameters(self, cls: type) -> list[inspect.Parameter]:
         constructor = inspect.signature(cls.__init__)  # type: ignore[misc]
-        return list(constructor.parameters.values())[1 + self.supplied :]
+        parameters = list(constructor.parameters.values())[1 + self.supplied :]
+        return [each for each in parameters if not each.name.startswith("_")]
 
     def _path(self, cls: type) -> str:
         shipped = getattr(import_module(self.home), cls.__name__, None) is cls

@@ -13,7 +13,7 @@ from enndqn.errors import UserError
 from enndqn.storage.files import replacing
 from enndqn.storage.migrations import MIGRATIONS
 
-FORMAT = 2
+FORMAT = 3
 KINDS = {
     "enndqn": "an agent or a policy, which enndqn.load reads",
     "bandit": "a bandit, which enndqn.Bandit.load reads",
@@ -79,6 +79,11 @@ def up_to_date(checkpoint: Any, name: str, kind: str = "enndqn") -> dict[str, An
     for older in range(version, FORMAT):
         checkpoint = MIGRATIONS[older](checkpoint) | {"format_version": older + 1}
     return checkpoint
+
+
+def settings_of(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Its agent's. Format 1 recorded few, so there the rest are its migration's best guess."""
+    return checkpoint["enndqn"].get("likely_settings", {}) | checkpoint["enndqn"]["settings"]
 
 
 def pack(value: Any) -> Any:

@@ -1,9 +1,14 @@
-"""Brings a checkpoint of each earlier format to the next."""
+"""Brings what each earlier format stored to the next."""
 
 from collections.abc import Callable
 from typing import Any
 
-from enndqn.settings import configs
+# What `recommended` meant in format 1, beside its network.
+FIRST_RECOMMENDED = {
+    **{"adam_epsilon": 1e-4, "num_indices": 8, "acting_indices": 2, "replay_size": 200_000},
+    **{"normalise_rewards": True, "normalise_observations": True, "recency": 3},
+    **{"target_period": 5, "target_rate": 0.1, "average_over": 2000},
+}
 
 
 def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -15,15 +20,14 @@ def _from_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     saved["settings"] = {name: description[name] for name in ("enn", "torso", "loss")}
     saved["settings"] |= {"bear_outliers": False, "read_grids": False}
     was_recommended = description["enn"]["init_args"].get("sphere")
-    saved["likely_settings"] = configs.model_of("recommended_1") if was_recommended else {}
+    saved["likely_settings"] = dict(FIRST_RECOMMENDED) if was_recommended else {}
     if "ranks" not in saved:  # a policy
         return checkpoint
     copies, indices = saved["ranks"][0]["actor"]["indices"].shape[:2]
-    unseen: dict[str, Any] = {"exploration": {}, "visited": [[]] * copies}
-    saved["ranks"] = [own | {"loss": {}, "actor": own["actor"] | unseen} for own in saved["ranks"]]
+    fresh: dict[str, Any] = {"exploration": {}, "visited": [[]] * copies}
+    saved["ranks"] = [own | {"loss": {}, "actor": own["actor"] | fresh} for own in saved["ranks"]]
     first = saved["ranks"][0]
     saved["settings"] |= {"exploration": "thompson", "acting_indices": indices}
-    saved["edition"] = "recommended_1"
     if config := checkpoint.get("config"):
         saved["settings"] |= config["model"] | {"seed": config["seed_everything"]}
     else:  # A plain Trainer saved no settings, so go by what they left behind.
@@ -45,4 +49,48 @@ def _likely(checkpoint: dict[str, Any], replay_size: int) -> dict[str, Any]:
     return likely | {"replay_size": replay_size, "normalise_rewards": rewards_seen}
 
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_1}
+def _from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """In format 3 an action is an array, and a run's config says what lies beneath it."""
+    if bandit := checkpoint.get("bandit"):
+        if model := bandit.get("model"):
+            bandit = bandit | {"model": model | {"replay": _replay_from_2(model["replay"])}}
+        return checkpoint | {"bandit": bandit}
+    saved = checkpoint["enndqn"] | {
+        "policy": _renamed(checkpoint["enndqn"]["policy"], widening="gaps")
+    }
+    if "ranks" in saved:
+        saved["ranks"] = [
+            own
+            | {"replay": _replay_from_2(own["replay"])}
+            | {"reward_scale": _renamed(own["reward_scale"], hope="prior_gain")}
+            for own in saved["ranks"]
+        ]
+    config = {"config": {"base": "paper"} | checkpoint["config"]} if "config" in checkpoint else {}
+    return checkpoint | {"enndqn": saved} | config
+
+
+def _replay_from_2(replay: dict[str, Any]) -> dict[str, Any]:
+    """A row with no action had a successor of −1. Now its action is −1."""
+    columns = replay["transitions"]
+    action, successor = (columns[name]["__array__"] for name in ("action", "successor"))
+    action = action.masked_fill(successor < 0, -1)[:, None].float()
+    changed = {"action": {"__array__": action}, "successor": {"__array__": successor.clamp(min=0)}}
+    return {"logged": 0} | replay | {"transitions": columns | changed}
+
+
+def _renamed(state: dict[str, Any], **names: str) -> dict[str, Any]:
+    return {names.get(key, key): value for key, value in state.items()}
+
+
+def job_from_2(job: dict[str, Any]) -> dict[str, Any]:
+    """A sweep's record spelled `recommended` out, and a named network implied the paper's agent."""
+    flags, ends = job["flags"], ("--model.lazy_tables=true", "--model.average_over=2000")
+    if job["agent"].partition(" ")[0] == "recommended" and ends[1] in flags:
+        last = next(flags.index(each) for each in ends if each in flags)
+        flags = ["--base=recommended", *flags[last + 1 :]]
+    elif any(each.startswith("--model.enn=") for each in flags) and "--input_dim" not in str(flags):
+        flags = ["--base=paper", *flags]
+    return job | {"flags": flags, "format_version": 3}
+
+
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_1, 2: _from_2}

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from enndqn.errors import UserError
 from enndqn.storage import files
+from enndqn.storage.migrations import job_from_2
 
 
 def slug(text: str) -> str:
@@ -55,7 +56,8 @@ class RunFolder:
 
     def read_job(self) -> dict[str, Any]:
         """What a sweep asked of this run."""
-        return _read_json(self.path / "sweep.json")
+        job = _read_json(self.path / "sweep.json")
+        return job if "format_version" in job or "flags" not in job else job_from_2(job)
 
     def write_job(self, job: dict[str, Any]) -> None:
         files.write(self.path / "sweep.json", json.dumps(job, indent=2) + "\n")

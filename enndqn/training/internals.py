@@ -5,6 +5,7 @@ use to the installed one.
 """
 
 import inspect
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -47,8 +48,9 @@ class LeanModule(LightningModule):
 
     @cached_property
     def _transfers(self) -> bool:
-        """Batches arrive on the device, so only a subclass's own hooks have anything to do."""
-        return any(overrides(self, name, LightningModule) for name in TRANSFER_HOOKS)
+        """The learner moves a batch itself, so only a subclass's code needs it on the device."""
+        steps = sum("training_step" in vars(each) for each in type(self).__mro__)
+        return steps > 2 or any(overrides(self, name, LightningModule) for name in TRANSFER_HOOKS)
 
     def _on_before_batch_transfer(self, batch: Any, dataloader_idx: int = 0) -> Any:
         return super()._on_before_batch_transfer(batch) if self._transfers else batch
@@ -70,7 +72,6 @@ class LeanCallback(Callback):
 
     on_train_batch_start: Any = None
     on_train_batch_end: Any = None
-    period = 1  # Its batch hooks need see only the updates whose number is a multiple of this.
 
 
 class SeedingCLI(LightningCLI):
@@ -81,6 +82,12 @@ class SeedingCLI(LightningCLI):
         super()._set_seed()
 
 
+def skip_profiling(trainer: Any) -> None:
+    """The profiler that records nothing makes a dozen generators a step to do so."""
+    if type(trainer.profiler) is PassThroughProfiler:
+        trainer.profiler.profile = nullcontext
+
+
 def call_hook(trainer: Trainer, name: str, *arguments: Any) -> None:
     """On the callbacks and then the module, in a way that lets them call `log`."""
     call._call_callback_hooks(trainer, name, *arguments)
@@ -89,26 +96,6 @@ def call_hook(trainer: Trainer, name: str, *arguments: Any) -> None:
 
 def callbacks_of(trainer: Any) -> list[Callback]:
     return trainer.callbacks
-
-
-def watched_periods(trainer: Trainer) -> set[int]:
-    """Whatever watches the Trainer's steps would miss nothing between multiples of these."""
-    profiled = type(getattr(trainer, "profiler", None)) is not PassThroughProfiler
-    if profiled or trainer.precision != "32-true" or trainer.limit_train_batches != 1:
-        return {1}
-    return {
-        each.period if isinstance(each, LeanCallback) else 1 for each in callbacks_of(trainer)
-    } - {0}
-
-
-def count_updates(trainer: Trainer, count: int) -> None:
-    """Those that Lightning's loop did not see, each with its batch."""
-    loop = trainer.fit_loop.epoch_loop
-    loop._batches_that_stepped += count
-    for progress in (loop.batch_progress, loop.manual_optimization.optim_step_progress):
-        for tracker in (progress.total, progress.current):
-            for stage, before in vars(tracker).items():
-                setattr(tracker, stage, before + count)
 
 
 def log_period(trainer: Any) -> int:

@@ -12,10 +12,10 @@ from torch import nn
 from enndqn.agent.agent import Agent
 from enndqn.agent.settings import Settings
 from enndqn.errors import UserError
-from enndqn.networks import Epinet
 from enndqn.policy import Policy
 from enndqn.replay.batch import Batch
 from enndqn.runtime.ranks import ALONE, Ranks
+from enndqn.settings import configs
 from enndqn.storage import checkpoints
 from enndqn.training import internals
 from enndqn.training.gradients import Clipping, TrainerHooks, configured_optimiser
@@ -30,7 +30,7 @@ class Stream:
 
     def __iter__(self) -> Iterator[Batch]:
         while True:
-            yield self.module.agent.sample(self.module.batches_unseen)
+            yield self.module.agent.sample()
 
     def __len__(self) -> int:
         # Given no length, Lightning would fetch a batch ahead: a stale one, and lost on resume.
@@ -51,27 +51,32 @@ class ENNDQN(internals.LeanModule):
         enn: The network: a name, an ENN class, or a `functools.partial` of one.
         torso: A module that turns observations into features for the network. By default images
             get convolutions, and other observations go in as they are.
+        config: The shipped config that it starts from, such as bsuite/epinet.
         settings: Any `model` setting, `seed`, or an argument of the network such as `prior_scale`.
     """
 
-    def __init__(self, enn: Any = Epinet, torso: nn.Module | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        enn: Any = None,
+        torso: nn.Module | None = None,
+        config: str = "recommended",
+        **settings: Any,
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.settings = Settings.of({}, {"enn": enn, "torso": torso, **settings})
+        parts = {"enn": enn, "torso": torso}
+        given = {name: each for name, each in parts.items() if each is not None} | settings
+        self.settings = Settings.of_config(config, given)
+        self._given = configs.as_given(config, files=False).get("model", {}) | given
         self.loss: float | None = None  # of the last update
-        self.batches_unseen = False  # by any code of a user's
         self._agent: Agent | None = None
         self._loaded: dict[str, Any] | None = None  # from `load_from_checkpoint`
-        self._on_recommended: dict[str, Any] | None = None  # what `recommended` was given
         self._open: Callable[[Settings], dict[str, Any]] | None = None
         self._clipping = Clipping()
 
     @classmethod
     def recommended(cls, **settings: Any) -> Self:
-        """The agent of the `recommended` config. Settings given here replace its own."""
-        module = cls(**vars(Settings.of_config("recommended", settings)))
-        module._on_recommended = settings
-        return module
+        return cls(**settings)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -86,7 +91,7 @@ class ENNDQN(internals.LeanModule):
         settings.pop("weights_only", None)  # A checkpoint is only ever read as data.
         checkpoint = checkpoints.read(Path(checkpoint_path))
         agent = Agent.of_checkpoint(checkpoint, torch.device(map_location or "cpu"), settings)
-        module = cls(**vars(agent.settings))
+        module = cls(**vars(agent.settings), config="paper")
         module._hold(agent)
         module._loaded = checkpoint
         return module
@@ -96,13 +101,6 @@ class ENNDQN(internals.LeanModule):
         if self._agent is None:
             raise UserError("This ENNDQN has not been trained. Fit it with a Collector first.")
         return self._agent
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether no code of a user's expects to be called for each batch."""
-        hooked = self.agent.learner.hooks is not None
-        replaced = any(callable(getattr(ENNDQN, name, None)) for name in vars(self))
-        return type(self) is ENNDQN and not hooked and not replaced
 
     def policy(self) -> Policy:
         """A copy of the network as it is now, which acts without a Trainer."""
@@ -132,6 +130,13 @@ class ENNDQN(internals.LeanModule):
         self._agent = agent
         self.enn, self.scale = agent.enn, agent.scale  # as submodules, for Lightning to see
 
+    def _apply(self, *arguments: Any, **keywords: Any) -> Self:
+        """Moving the module, as a Trainer does when it ends, takes the rest of the agent along."""
+        super()._apply(*arguments, **keywords)
+        if self._agent is not None and not self._agent.learner.weights.is_whole():
+            self._agent.learner.follow_network()
+        return self
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self._agent is not None:  # whose copy has a network of its own
@@ -155,6 +160,7 @@ class ENNDQN(internals.LeanModule):
         check_module(self, stage)
         if self._open is None:
             raise UserError("ENNDQN needs an environment: add a Collector to the callbacks.")
+        internals.skip_profiling(self.trainer)
         # The network stays in eval mode, where all its randomness is z.
         warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
 
@@ -177,10 +183,10 @@ class ENNDQN(internals.LeanModule):
         checkpoint.update(state)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        edition = checkpoints.up_to_date(checkpoint, "The checkpoint")["enndqn"].get("edition")
-        if self._on_recommended is not None and edition not in (None, "recommended"):
-            # The name goes on meaning the config that the run began with.
-            self.settings = Settings.of_config(edition, self._on_recommended)
+        # As on the command line, the run's settings lie beneath those that are given.
+        saved = checkpoints.settings_of(checkpoints.up_to_date(checkpoint, "The checkpoint"))
+        if (settings := Settings.of(saved, self._given)).to_data() != self.settings.to_data():
+            self.settings = settings
             self._build()
         self.agent.load_state_dict(checkpoint)
         # Or Lightning would load these again, with the step size that the run had before.

@@ -8,8 +8,6 @@ from enndqn.envs.recipe import Recipe
 from enndqn.envs.spaces import Spaces
 from enndqn.learning.flops import count_flops
 from enndqn.learning.learner import Learner
-from enndqn.losses import LOSSES
-from enndqn.networks import blueprint
 from enndqn.runtime import devices
 from enndqn.training.internals import is_first_rank
 
@@ -17,7 +15,7 @@ log = logging.getLogger(__name__)
 
 # In an update. Below this, a core is done before a GPU has had its data and launched its kernels.
 WORTH_A_GPU = 1e8
-COUNTED_INPUTS = 100  # More are usually one-hot, and the first layer skips their zeros.
+COUNTED_INPUTS = 100
 
 
 def choose(given: Any, settings: Settings, recipe: Recipe, saved_on: str | None) -> str:
@@ -50,12 +48,12 @@ def listed(given: Any) -> list[int] | None:
 def _is_large(settings: Settings, recipe: Recipe) -> bool:
     with recipe.make() as env:
         spaces = Spaces.of(env.observation_space, env.action_space, settings.grids)
-    loss = LOSSES.make(settings.loss)
-    loss.settings, (inputs, outputs) = settings, loss.shape(spaces)
-    if settings.torso is None and not spaces.images:
-        inputs = min(inputs, COUNTED_INPUTS)
-    learner = Learner(
-        blueprint.build(settings, spaces, (inputs, outputs)), inputs, loss, settings, 0
+    learner = Learner(spaces, settings)
+    size, steps = settings.batch_size, settings.n_steps if settings.cut_gap else 1
+    # A long row of inputs is usually one-hot, and the tables that read it skip its zeros.
+    tables = [learner.weights.shapes.get(name, (0, 0)) for name in learner.enn._tables]
+    skipped = sum(max(rows - COUNTED_INPUTS, 0) * width for rows, width in tables)
+    return (
+        count_flops(learner, size, steps) * (1 - skipped / len(learner.weights.target))
+        > WORTH_A_GPU
     )
-    steps = settings.n_steps if settings.cut_gap else 1
-    return count_flops(learner, settings.batch_size, steps) > WORTH_A_GPU

@@ -12,17 +12,15 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 from torch import Generator, nn
 
-from enndqn.agent.settings import Settings, giving_way
-from enndqn.agent.tuning import settings_of
+from enndqn.agent.settings import KINDS, Settings
 from enndqn.callbacks.checkpointer import Saving
 from enndqn.callbacks.collector import Collector
 from enndqn.callbacks.evaluator import Evaluation
 from enndqn.envs.recipe import canonical_id
 from enndqn.errors import UserError, require_between
-from enndqn.experiments import flags as flagging
 from enndqn.experiments.fit.accelerator import listed
 from enndqn.networks import ENN
-from enndqn.settings import configs
+from enndqn.settings import configs, flags
 from enndqn.storage import checkpoints
 from enndqn.storage.runs import RunFolder
 from enndqn.training.internals import SeedingCLI
@@ -52,8 +50,7 @@ class Arguments(SeedingCLI):
     """Parses, and leaves it to the command to build the run once it has claimed the folder."""
 
     def __init__(self, arguments: list[str]) -> None:
-        self._arguments = arguments
-        self.flags = flagging.expand(arguments, "fit")
+        self.flags = flags.expand(arguments, "fit")
         super().__init__(
             ENNDQN,
             save_config_callback=None,
@@ -71,6 +68,7 @@ class Arguments(SeedingCLI):
             "--ckpt_path", type=str | None, help="A checkpoint to continue, or last."
         )
         for name, kind, default, help in [
+            ("base", str, configs.DEFAULT, "The shipped config beneath a new run's settings."),
             ("data", str | None, None, "Transitions to start from: an .npz, or a Minari id."),
             ("init_from", str | None, None, "A checkpoint whose network a new run starts from."),
             ("keep_replay", bool, False, "With init_from, start from its replay too."),
@@ -89,17 +87,12 @@ class Arguments(SeedingCLI):
         parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        # Whoever names a network gets the paper's agent around it, and anyone else our best.
-        named = any(flag.lower().startswith("--model.enn=") for flag in self.flags)
-        start = [] if named else configs.as_flags({"model": configs.model_of("recommended")})
-        self._read(parser, [*start, *self.flags])
+        self._read({"model": configs.model_of(flags.last(self.flags, "base") or configs.DEFAULT)})
         self._check_trainer_options(self.config.trainer, parser.get_defaults().trainer)
 
-    def _read(self, parser: LightningArgumentParser, flags: list[str]) -> None:
-        self.config = flagging.parse(parser, flags)
-        if unfit := giving_way(vars(self.config.model)):
-            own = flagging.parse(parser, flagging.expand(self._arguments, "fit", "recommended_1"))
-            vars(self.config.model).update({name: own.model[name] for name in unfit})
+    def _read(self, beneath: dict[str, Any]) -> None:
+        given = [*configs.as_flags(beneath), *self.flags]
+        self.config = flags.parse(self.parser, ["--model.enn=epinet", *given], KINDS)
 
     def instantiate_classes(self) -> None:
         pass
@@ -126,8 +119,7 @@ class Arguments(SeedingCLI):
             raise UserError(
                 f"{path} is not a whole run of `fit`. Resume from checkpoints/last.ckpt."
             )
-        own = flagging.expand(self._arguments, "fit", checkpoint["enndqn"]["edition"])
-        self._read(self.parser, [*configs.as_flags(checkpoint["config"]), *own])
+        self._read(checkpoint["config"])
         return checkpoint
 
     def start_from_source(self) -> dict[str, Any] | None:
@@ -138,16 +130,17 @@ class Arguments(SeedingCLI):
             return None
         source = checkpoints.read(Path(self.config.init_from))
         env = checkpoints.unpack(source["environment"] or {})
-        named = any(flag.lower().startswith("--env.id=") for flag in self.flags)
+        named = flags.last(self.flags, "env.id")
         if not env and not named:
             raise UserError(f"{self.config.init_from} names no environment. Give an --env.id.")
         same_id = env and (not named or canonical_id(self.config.env.id) == env["id"])
         kept = {key: env[key] for key in ("id", "kwargs", "wrappers")} if same_id else {}
-        model = settings_of(source)
+        model = {
+            key: each for key, each in checkpoints.settings_of(source).items() if key != "seed"
+        }
         Settings.of(model, {})  # which refuses parts that only Python can make
-        flags = [*configs.as_flags({"model": model, "env": kept}), *self.flags]
         changed = self.config.env.kwargs or {}
-        self.config = flagging.parse(self.parser, flags)
+        self._read({"model": model, "env": kept})
         self.config.env.kwargs = kept.get("kwargs", {}) | changed or None
         return source
 
@@ -155,6 +148,7 @@ class Arguments(SeedingCLI):
         """Every setting as plain data. The folder is left out, so that these can start another."""
         settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         settings.pop("ckpt_path")
+        settings["base"] = "paper"  # so that any setting of a later release is off
         trainer = {
             key: value for key, value in settings["trainer"].items() if key in TRAINER_OPTIONS
         }

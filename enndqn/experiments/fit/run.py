@@ -38,7 +38,7 @@ class Run:
         source = arguments.start_from_source() if checkpoint is None else None
         arguments.seed_everything()
         settings = arguments.settings()
-        self.module = ENNDQN(**settings["model"], seed=settings["seed_everything"])
+        self.module = ENNDQN(**settings["model"], config="paper", seed=settings["seed_everything"])
         if checkpoint is not None:
             self.module.settings.check_continues(checkpoint["enndqn"]["settings"])
             resume.check_changes(checkpoint["config"], settings)

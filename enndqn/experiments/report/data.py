@@ -10,6 +10,7 @@ from bsuite import sweep
 from enndqn.errors import UserError
 from enndqn.settings import configs
 from enndqn.settings.configs import NETWORK_NAMES as NETWORKS
+from enndqn.storage.migrations import FIRST_RECOMMENDED
 from enndqn.storage.runs import RunFolder
 
 PUBLISHED, PUBLISHED_BSUITE = (
@@ -36,7 +37,7 @@ def _row(folder: RunFolder) -> dict[str, Any]:
     config = configs.read(str(folder.config))
     env = config.get("env", {})
     # A sweep names its agents. The paper's go by their networks, as in its figures.
-    ours = _includes(config.get("model"), configs.model_of("recommended_1"))
+    ours = FIRST_RECOMMENDED.items() <= config.get("model", {}).items()  # Format 1 kept no name.
     name = summary.get("agent", "recommended_1" if ours else summary["enn"])
     name = summary["enn"] if "/" in name.partition(" ")[0] else name
     # What sets this run apart from the standard protocol for its id.
@@ -68,12 +69,6 @@ def _row(folder: RunFolder) -> dict[str, Any]:
         "folder": folder,
         "settings": config | {"ranks": summary.get("ranks", 1)},
     }
-
-
-def _includes(whole: Any, part: Any) -> bool:
-    if isinstance(whole, dict) and isinstance(part, dict):
-        return all(_includes(whole.get(key), value) for key, value in part.items())
-    return bool(whole == part)
 
 
 def in_order(agents: Any) -> list[str]:

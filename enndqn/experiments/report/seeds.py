@@ -9,7 +9,14 @@ import pandas as pd
 PROBLEM = ["task", "input_dim", "data_ratio", "temperature"]  # the last three are the Testbed's
 # Settings that change where a run is computed or how it is watched, and not what it learns.
 INCIDENTAL = (
-    *("seed_everything", "checkpoint.", "env.mnist_dir", "env.subprocesses", "model.compile"),
+    *(
+        "seed_everything",
+        "base",
+        "checkpoint.",
+        "env.mnist_dir",
+        "env.subprocesses",
+        "model.compile",
+    ),
     *("model.threads", "trainer.accelerator", "trainer.strategy", "trainer.devices"),
     *("trainer.num_nodes", "trainer.log", "trainer.enable_", "trainer.profiler"),
 )

@@ -1,9 +1,7 @@
 """From a sweep's settings to its jobs."""
 
 import json
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from bsuite import sweep as bsuite_sweep
 from enndqn.envs.recipe import EXPERIMENTS, canonical_id
 from enndqn.errors import UserError, require_between
 from enndqn.settings import configs
+from enndqn.settings.flags import last
 from enndqn.storage.runs import RunFolder, slug
 
 TESTBED_GRID: dict[str, list[Any]] = {
@@ -41,27 +40,15 @@ class Job:
     @property
     def takes_any_gpu(self) -> bool:
         """Whether it might run on one GPU, no matter which."""
-        on_cpu = self.command != "fit" or self._given("trainer.accelerator") == "cpu"
-        return not on_cpu and self._given("trainer.devices") in (None, "1")
+        on_cpu = self.command != "fit" or last(self.flags, "trainer.accelerator") == "cpu"
+        return not on_cpu and last(self.flags, "trainer.devices") in (None, "1")
 
     @property
     def needs_gpu(self) -> bool:
-        return self._given("trainer.accelerator") not in (None, "auto", "cpu")
-
-    def _given(self, key: str) -> str | None:
-        return dict(flag.lower().partition("=")[::2] for flag in self.flags).get(f"--{key}")
+        return last(self.flags, "trainer.accelerator") not in (None, "auto", "cpu")
 
     def record(self) -> dict[str, Any]:
-        return {"agent": self.agent, "flags": self.flags}
-
-    def as_it_began(self) -> "Job":
-        """`recommended` goes on meaning the edition that the folder's run began with."""
-        now, first = _editions()
-        if self.flags[: len(now)] == now:
-            with suppress(UserError):  # The job itself will report a damaged record.
-                if RunFolder(self.folder).read_job().get("flags", [])[: len(first)] == first:
-                    return replace(self, flags=[*first, *self.flags[len(now) :]])
-        return self
+        return {"agent": self.agent, "flags": self.flags, "format_version": 3}
 
     def is_done(self) -> bool:
         folder = RunFolder(self.folder)
@@ -113,12 +100,12 @@ class Sweep:
                 cell.agent,
                 [*cell.flags, f"--seed_everything={seed}"],
                 cell.folder / f"seed{seed}",
-            ).as_it_began()
+            )
             for seed, cell in product(seeds, cells)
         ]
 
     def _cells(self, name: str, out: Path) -> list[Job]:
-        config = configs.read(name)
+        config = configs.as_given(name)
         command, settings, grid = config.pop("command", "fit"), self.set or {}, self.grid or {}
         flags = [*configs.as_flags(config), *configs.as_flags(settings)]
         if command == "testbed":
@@ -148,12 +135,6 @@ class Sweep:
             )
             for (label, problem), point in product(problems, _points(grid))
         ]
-
-
-@cache
-def _editions() -> list[list[str]]:
-    names = ("recommended", "recommended_1")
-    return [list(configs.as_flags(configs.read(name, files=False))) for name in names]
 
 
 def _tasks(envs: list[str | dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -9,7 +9,6 @@ from enndqn.envs.generative import RandomClassifier
 from enndqn.errors import require_between
 from enndqn.metrics import JointKL, MarginalKL
 from enndqn.networks import ENN
-from enndqn.replay.batch import Labelled
 
 TAU = 10
 CHUNK = 50  # draws scored at a time, which bounds the memory of 1,000 indices
@@ -29,7 +28,7 @@ class Problem:
         )
         rng = np.random.default_rng(data)
         x = rng.standard_normal((input_dim * data_ratio, input_dim), np.float32)
-        self.data = Labelled(torch.from_numpy(x), _labels(self.classifier.logits(x), rng))
+        self.x, self.labels = torch.from_numpy(x), _labels(self.classifier.logits(x), rng)
 
     @torch.no_grad()
     def score(self, enn: ENN, z: Tensor, draws: int) -> tuple[float, float]:

@@ -8,13 +8,13 @@ import yaml
 from jsonargparse import ArgumentParser
 
 from enndqn.errors import UserError, require_between
-from enndqn.experiments.flags import expand, parse
 from enndqn.experiments.testbed.problem import Problem
 from enndqn.experiments.testbed.training import Training
 from enndqn.learning.flops import count_flops
 from enndqn.networks import blueprint
-from enndqn.runtime.cpu import CpuMode
+from enndqn.runtime.cpu import TorchMode
 from enndqn.runtime.seeds import derive
+from enndqn.settings.flags import expand, last, parse
 from enndqn.storage import files
 from enndqn.storage.runs import RunFolder
 
@@ -38,9 +38,11 @@ def make_parser() -> ArgumentParser:
 
 def testbed(arguments: list[str], redo_unfinished: bool = False) -> RunFolder:
     parser, flags = make_parser(), expand(arguments, "testbed")
-    if not any(flag.startswith("--model.enn=") for flag in flags):
+    if last(flags, "model.enn") is None:
         flags = [*expand(["--config=testbed/epinet"], "testbed"), *flags]
-    config = yaml.safe_load(parser.dump(parse(parser, flags), skip_unset=False))
+    config = yaml.safe_load(
+        parser.dump(parse(parser, flags, {"enn": blueprint.NETWORKS}), skip_unset=False)
+    )
     config["model"]["enn"] = blueprint.describe(config["model"]["enn"])
     require_between("seed_everything", config["seed_everything"], 0, 2**32 - 1)
     require_between("test_indices", config["test_indices"], 1, 100_000)
@@ -65,7 +67,7 @@ def _measure(config: dict[str, Any]) -> dict[str, Any]:
     problem = Problem(config["input_dim"], config["data_ratio"], config["temperature"], seed)
     training = Training(**config["model"])
     torch.manual_seed(seed)  # for a user's network that ignores its generator
-    with CpuMode(threads=1):
+    with TorchMode(threads=1):
         learner = training.run(problem, seed)
         generator = torch.Generator().manual_seed(derive(seed, "test"))
         z = learner.enn.sample_index(config["test_indices"], generator)

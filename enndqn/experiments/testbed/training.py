@@ -5,15 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from gymnasium.spaces import Box, Discrete
 
+from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError, require_between
 from enndqn.experiments.testbed.problem import Problem
 from enndqn.learning.learner import Learner, LearnerSettings
-from enndqn.losses import CrossEntropy
-from enndqn.networks import ENN, Epinet, blueprint
-from enndqn.networks.priors import priors_of
-from enndqn.replay.batch import Labelled
+from enndqn.networks import ENN, Epinet
+from enndqn.replay.batch import Batch
 from enndqn.runtime.seeds import derive
 
 LARGE_DATA_RATIO = 500
@@ -57,28 +56,21 @@ class Training:
         return tempered / problem.data_ratio**self.l2_ratio_power
 
     def run(self, problem: Problem, seed: int) -> Learner:
+        shared = ("enn", "learning_rate", "num_indices", "compile")
+        given = {name: getattr(self, name) for name in shared}
         settings = LearnerSettings(
-            learning_rate=self.learning_rate,
-            num_indices=self.num_indices,
-            l2=self.l2_for(problem),
-            compile=self.compile,
+            **given, loss="cross_entropy", l2=self.l2_for(problem), seed=seed
         )
         require_between("model.batch_size", self.batch_size, 1, 1_000_000)
-        generator = torch.Generator().manual_seed(derive(seed, "network"))
-        enn: ENN = blueprint.NETWORKS.make(self.enn, problem.input_dim, 2, generator).eval()
-        for prior in priors_of(enn):
-            prior.temper(problem.temperature)
-        identity = blueprint.identity({"enn": blueprint.describe(self.enn)})
-        learner = Learner(
-            enn, problem.input_dim, CrossEntropy(), settings, derive(seed, "update"), identity
-        )
-        x, labels = problem.data.x, problem.data.reward
-        assert isinstance(x, Tensor)
+        one_arm = Spaces.of(Box(-math.inf, math.inf, (1, problem.input_dim)), Discrete(1))
+        learner = Learner(one_arm, settings, temperature=problem.temperature)
+        generator = torch.Generator().manual_seed(derive(seed, "batches"))
         for step in range(self.steps_for(problem)):
-            rows = torch.randint(len(x), (self.batch_size,), generator=generator)
-            if not math.isfinite(
-                loss := learner.update(Labelled(x[rows], labels[rows]), settings.l2)
-            ):
+            rows = torch.randint(len(problem.x), (self.batch_size,), generator=generator)
+            loss = learner.update(
+                Batch.labelled(problem.x[rows], problem.labels[rows]), settings.l2
+            )
+            if not math.isfinite(loss):
                 raise UserError(
                     f"The loss is {loss} at update {step + 1}. Lower model.learning_rate."
                 )

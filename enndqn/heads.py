@@ -1,0 +1,91 @@
+"""How a network's outputs give the values of actions.
+
+An action is an array with an entry for each head, and its value is the mean of the heads' values
+(Seyde et al., 2023). A head has an output for each of its levels, and its entry is a level's
+number. A continuous head's entry may lie between levels, where the value follows the parabola
+through levels 0 to 2, 2 to 4, and so on.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def level_weight(entry: Any, level: Any, continuous: Any) -> Any:
+    """A level's part in the value at an entry. The kernel runs this too."""
+    distance = torch.abs(entry - level)
+    if not continuous:
+        return torch.where(distance < 0.5, 1.0, 0.0)
+    middle = torch.where(distance < 1, 1 - distance * distance, 0.0)  # Lagrange's polynomials
+    end = torch.where(distance < 2, (1 - distance) * (2 - distance) * 0.5, 0.0)
+    return end + level % 2 * (middle - end)
+
+
+def parabola_peak(left: Any, middle: Any, right: Any) -> tuple[Any, Any]:
+    """Where in [−1, 1] the parabola through these is highest, and how high. The kernel's too."""
+    slope, bend = (right - left) * 0.5, 2 * middle - left - right
+    peak = torch.where(torch.abs(slope) < bend, slope / bend, torch.where(slope > 0, 1.0, -1.0))
+    return peak, middle + peak * (slope - 0.5 * bend * peak)
+
+
+@dataclass(frozen=True)
+class Heads:
+    sizes: tuple[
+        tuple[int, bool], ...
+    ]  # each head's number of levels, and whether it is continuous
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        return np.array(self.sizes, np.int64)
+
+    @property
+    def is_one_choice(self) -> bool:
+        return len(self.sizes) == 1 and not self.sizes[0][1]
+
+    def _runs(self) -> Iterator[tuple[slice, slice, int, bool]]:
+        """Like heads side by side: their entries, their outputs, and their size."""
+        entry = output = 0
+        for (levels, continuous), run in groupby(self.sizes):
+            count = len(list(run))
+            yield (
+                slice(entry, entry + count),
+                slice(output, output + count * levels),
+                levels,
+                continuous,
+            )
+            entry, output = entry + count, output + count * levels
+
+    def weights(self, actions: Tensor) -> Tensor:
+        """Each output's part in an action's value: [..., heads] -> [..., outputs]."""
+        parts = (
+            level_weight(
+                actions[..., entries, None], torch.arange(levels, device=actions.device), kind
+            )
+            for entries, _, levels, kind in self._runs()
+        )
+        return torch.cat([each.flatten(-2) for each in parts], -1) / len(self.sizes)
+
+    def value(self, q: Tensor, actions: Tensor) -> Tensor:
+        """[..., outputs], [..., heads] -> [...]."""
+        return (q * self.weights(actions)).sum(-1)
+
+    def greedy(self, q: Tensor, legal: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The best legal action and its value: [..., outputs] -> [..., heads], [...]."""
+        actions, values = [], []
+        for _, outputs, levels, continuous in self._runs():
+            own = q[..., outputs]
+            if legal is not None and not continuous:
+                own = own.masked_fill(~legal[..., outputs], -torch.inf)
+            own = own.unflatten(-1, (-1, levels))
+            if continuous:
+                peaks, own = parabola_peak(own[..., :-2:2], own[..., 1::2], own[..., 2::2])
+            best = own.argmax(-1, keepdim=True)
+            actions.append(2 * best + 1 + peaks.gather(-1, best) if continuous else best.float())
+            values.append(own.amax(-1))
+        return torch.cat(actions, -2)[..., 0], torch.cat(values, -1).mean(-1)

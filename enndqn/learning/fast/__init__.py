@@ -1,1 +1,0 @@
-"""The paths that compute what the plain one does, sooner."""

@@ -1,0 +1,48 @@
+"""The TD target and its loss. The same lines run on tensors, and on the kernel's vectors."""
+
+from typing import Any
+
+import torch
+
+
+def td_target(
+    best: Any,
+    taken: Any,
+    actions: Any,
+    rewards: Any,
+    discounts: Any,
+    steps: int,
+    cut_gap: float,
+    advantage: float,
+    ceiling: Any,
+) -> Any:
+    """r + γ·max Q of section 2.4, over several steps while the actions are near the best.
+
+    The first five are indexed by the step. `best` and `taken` are the target network's values of
+    the best action and of the one taken, and an action below 0 means that none was.
+    """
+    value = best[steps]  # of the next state
+    for step in range(steps, 0, -1):
+        gap = best[step] - taken[step]
+        if step < steps:
+            value = rewards[step] + discounts[step] * value
+        else:  # The action's value, before advantage learning widened its gap.
+            value = taken[step] + advantage * gap
+        # A small gap is noise, which the max would turn into value at every step. A large one is
+        # this index's optimism about another action. With only negative rewards, the max's bias is
+        # what keeps the agent exploring.
+        follows = (actions[step] >= 0) & (best[step] > 0) & (gap < cut_gap * (1 + best[step]))
+        value = torch.where(follows, value, best[step])
+        value = torch.where(value > ceiling, ceiling, value)
+    target = rewards[0] + discounts[0] * value
+    if advantage:  # Advantage learning (Bellemare et al., 2016) widens the gaps.
+        target = target - advantage * (best[0] - taken[0])
+    return target
+
+
+def td_loss(error: Any, huber: bool) -> tuple[Any, Any]:
+    """The squared error, or Huber's loss with a threshold of 1; and its derivative."""
+    if not huber:
+        return error * error, 2 * error
+    slope = torch.where(error > 1, 1, torch.where(error < -1, -1, error))
+    return slope * (error - slope / 2), slope
