@@ -20,7 +20,7 @@ from lightning.pytorch import Trainer
 from stable_baselines3 import DQN
 
 from enndqn.envs.recipe import Recipe
-from enndqn.envs.spaces import Spaces
+from enndqn.envs.spaces import Reading, Spaces
 from enndqn.experiments.fit.arguments import Arguments
 from enndqn.experiments.fit.run import Run, fit
 from enndqn.runtime.console import quieten
@@ -49,7 +49,7 @@ def peer(flags: list[str], steps: int = 100) -> Callable[[], float]:
     same_base = own["enn"]["class_path"].endswith(("Epinet", "MLP"))
     same_base |= any(flag.startswith("--model.enn.hidden=") for flag in flags)
     hidden = list(own["enn"]["init_args"]["hidden"]) if same_base else [50, 50]
-    frames = Spaces.of(env.observation_space, env.action_space, own["read_grids"]).images
+    frames = Spaces.of(env.observation_space, env.action_space, Reading(own["read_grids"])).images
     period = world["steps_per_update"]
     after_convolutions = {"features_extractor_kwargs": {"features_dim": hidden[0]}}
     model = DQN(

@@ -17,6 +17,7 @@ from enndqn.callbacks.curves import Curves
 from enndqn.callbacks.ending import Ending
 from enndqn.callbacks.monitors import Monitors
 from enndqn.callbacks.tally import Finished, Tally
+from enndqn.envs.actions import Choice
 from enndqn.envs.contract import own_globals
 from enndqn.envs.copies import Failure
 from enndqn.envs.pool import Pool
@@ -50,6 +51,7 @@ class Collector(LeanCallback):
         steps_per_update: Steps that each copy takes for one update.
         updates_per_step: Updates for one step of the copies.
         mnist_dir: The folder of MNIST's four .gz files, which are downloaded if they are missing.
+        max_steps: Stop after this many steps of the environment, over all copies and devices.
     """
 
     def __init__(
@@ -64,10 +66,12 @@ class Collector(LeanCallback):
         steps_per_update: int = 1,
         updates_per_step: int = 1,
         mnist_dir: str | None = None,
+        max_steps: int | None = None,
         **unknown: Any,
     ) -> None:
         require_known(unknown, set(inspect.signature(Collector).parameters) - {"unknown"})
         require_between("env.max_episodes", 1 if max_episodes is None else max_episodes, 1)
+        require_between("env.max_steps", 1 if max_steps is None else max_steps, 1)
         require_between("env.num_envs", num_envs, 1, 1024)
         require_between("env.steps_per_update", steps_per_update, 1)
         require_between("env.updates_per_step", updates_per_step, 1)
@@ -80,11 +84,11 @@ class Collector(LeanCallback):
         self.num_envs, self.subprocesses = int(num_envs), subprocesses
         self.steps_per_update, self.updates_per_step = int(steps_per_update), int(updates_per_step)
         self.tally = Tally(self.recipe.experiment)
-        self.ending = Ending(self.tally, max_episodes, stop_when_solved)
+        self.ending = Ending(self.tally, max_episodes, max_steps, stop_when_solved)
         self.monitors = Monitors(self.ending)
         self.curves = Curves(self.tally, self.monitors)
         self._credit = 0  # an update earns steps_per_update, and a step costs updates_per_step
-        self._owed: list[int] | None = None  # actions of a step that failed
+        self._owed: list[Choice] | None = None  # actions of a step that failed
         self._pool: Pool | None = None
         self._closer = ExitStack()
         self._module: ENNDQN
@@ -99,7 +103,7 @@ class Collector(LeanCallback):
         self._closer.enter_context(own_globals())
         pl_module.connect(self._open)
         pl_module.save_hyperparameters(self._hyperparameters())
-        check_limits(trainer, self.ending.max_episodes)
+        check_limits(trainer, self.ending.max_episodes or self.ending.max_steps)
         self._closer.enter_context(TorchMode(pl_module.settings.threads))
 
     def _hyperparameters(self) -> dict[str, Any]:
@@ -114,7 +118,7 @@ class Collector(LeanCallback):
             self._pool.close()
         rank, copies = self._module.global_rank, self.num_envs
         seeds = [derive(settings.seed, "environment", rank, i) for i in range(copies)]
-        self._pool = pool = Pool(self.recipe, seeds, self.subprocesses, settings.grids)
+        self._pool = pool = Pool(self.recipe, seeds, self.subprocesses, settings.reading)
         self.ending.max_episodes = self.ending.max_episodes or pool.default_episodes
         self._observations = pool.call("begin")
         return {
@@ -197,7 +201,7 @@ class Collector(LeanCallback):
         return ranks.gather(news) if ranks.average(torch.tensor(float(any(news)))) else []
 
     def _count_episodes(self) -> None:
-        while self.tally.uncounted and not self.ending.played_enough:
+        while self.tally.uncounted and not self.ending.counted_enough:
             self.tally.count_next()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -227,10 +231,7 @@ class Collector(LeanCallback):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        before, now = (
-            checkpoints.unpack(checkpoint.get("environment")),
-            self._environment(),
-        )
+        before, now = checkpoints.unpack(checkpoint.get("environment")), self._environment()
         for key in FIXED if before and now else ():
             require_unchanged(f"env.{key}", before[key], now[key])
 
@@ -238,7 +239,7 @@ class Collector(LeanCallback):
         copies = self._pool.call("state_dict") if self._pool else self._last_states
         return self.tally.state_dict() | {
             "copies": checkpoints.pack(self._module.agent.ranks.gather_to_first(copies)),
-            "owed": self._module.agent.ranks.gather(self._owed),
+            "owed": checkpoints.pack(self._module.agent.ranks.gather(self._owed)),
             "credit": self._credit,
             "curves": self.curves.state_dict(),
         }
@@ -252,7 +253,8 @@ class Collector(LeanCallback):
         if agent.ranks.rank >= len(state_dict["copies"]):
             return
         saved = checkpoints.unpack(state_dict["copies"][agent.ranks.rank])
-        self._owed = state_dict["owed"][agent.ranks.rank] if "owed" in state_dict else None
+        if "owed" in state_dict:
+            self._owed = checkpoints.unpack(state_dict["owed"][agent.ranks.rank])
         for copy, (observation, exact) in enumerate(self._pool.call("restore", saved)):
             self._observations[copy] = observation
             if not exact:

@@ -12,6 +12,7 @@ from enndqn.envs.copies import Failure
 class Ending:
     tally: Tally
     max_episodes: int | None = None
+    max_steps: int | None = None  # of the environment
     when_solved: bool = False
     reached_goal: bool = False  # an evaluation has found the policy good enough
     stopped_early: bool = False  # by an `EarlyStopping`
@@ -20,10 +21,15 @@ class Ending:
     failure: Failure | None = None
 
     @property
-    def played_enough(self) -> bool:
+    def counted_enough(self) -> bool:
         solved = self.when_solved and self.tally.scored_as_solved
         at_limit = self.max_episodes is not None and self.tally.episodes >= self.max_episodes
         return self.reached_goal or self.stopped_early or solved or at_limit
+
+    @property
+    def played_enough(self) -> bool:
+        at_limit = self.max_steps is not None and self.tally.env_steps >= self.max_steps
+        return at_limit or self.counted_enough
 
     @property
     def due(self) -> bool:

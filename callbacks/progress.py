@@ -35,6 +35,7 @@ class Progress(LeanCallback, ProgressBar):
     def _draw(self, trainer: Trainer) -> None:
         tally, limit, now = self.ending.tally, self.ending.max_episodes, time.perf_counter()
         shares = [tally.episodes / limit] if limit else []
+        shares += [tally.env_steps / self.ending.max_steps] if self.ending.max_steps else []
         shares += [trainer.global_step / trainer.max_steps] if trainer.max_steps > 0 else []
         share = min(max(shares, default=0.0), 1.0)
         parts = [f"episode {tally.episodes:,}" + (f"/{limit:,}" if limit else "")]

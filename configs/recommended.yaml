@@ -24,6 +24,7 @@ model:
   bear_outliers: true
   outweigh_costs: true
   read_grids: true
+  joint_actions: 256
   replay_size: 200_000
   recency: 3
   target_period: 5

@@ -36,15 +36,13 @@ def parabola_peak(left: Any, middle: Any, right: Any) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class Heads:
-    sizes: tuple[
-        tuple[int, bool], ...
-    ]  # each head's number of levels, and whether it is continuous
+    sizes: tuple[tuple[int, bool], ...]  # each head's levels, and whether it is continuous
 
     @cached_property
     def table(self) -> np.ndarray:
         return np.array(self.sizes, np.int64)
 
-    @property
+    @cached_property
     def is_one_choice(self) -> bool:
         return len(self.sizes) == 1 and not self.sizes[0][1]
 
@@ -77,6 +75,23 @@ class Heads:
 
     def greedy(self, q: Tensor, legal: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The best legal action and its value: [..., outputs] -> [..., heads], [...]."""
+        actions, values = self._peaks(q, legal)
+        return actions, values.mean(-1)
+
+    def level_values(self, q: Tensor, legal: Tensor | None = None) -> Tensor:
+        """For each level, the value of the action that takes it and is otherwise the best."""
+        if len(self.sizes) == 1:
+            return q
+        _, best = self._peaks(q, legal)
+        own = best[..., np.repeat(np.arange(len(self.sizes)), self.table[:, 0])]
+        return best.mean(-1, keepdim=True) + (q - own) / len(self.sizes)
+
+    def agreement(self, actions: Tensor, others: Tensor) -> Tensor:
+        """The share of entries that are equal, or if continuous within a tenth of their range."""
+        near = [(levels - 1) / 10 if continuous else 0.0 for levels, continuous in self.sizes]
+        return ((actions - others).abs() <= actions.new_tensor(near)).float().mean(-1)
+
+    def _peaks(self, q: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor]:
         actions, values = [], []
         for _, outputs, levels, continuous in self._runs():
             own = q[..., outputs]
@@ -88,4 +103,4 @@ class Heads:
             best = own.argmax(-1, keepdim=True)
             actions.append(2 * best + 1 + peaks.gather(-1, best) if continuous else best.float())
             values.append(own.amax(-1))
-        return torch.cat(actions, -2)[..., 0], torch.cat(values, -1).mean(-1)
+        return torch.cat(actions, -2)[..., 0], torch.cat(values, -1)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from enndqn import returns
+from enndqn.envs.actions import Choice
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
 from enndqn.networks.sparse import Inputs
@@ -59,7 +60,7 @@ class Loss(Part, ABC):
         return network(observations, z)
 
     def stored(
-        self, observation: Observation, action: int, reward: float, reached: Observation | None
+        self, observation: Observation, action: Choice, reward: float, reached: Observation | None
     ) -> tuple[Observation, Observation | None]:
         """What the replay keeps of a step's two observations."""
         return observation, reached
@@ -132,7 +133,8 @@ class CrossEntropy(Loss):
 
     def shape(self, spaces: Spaces) -> tuple[int, int]:
         self.arms = spaces.actions
-        if spaces.images or len(spaces.natural_shape) != 2 or spaces.natural_shape[0] != self.arms:
+        rows = spaces.natural_shape[:-1]
+        if spaces.images or rows != (self.arms,) or not spaces.choices.joint:
             raise UserError(
                 "model.loss cross_entropy needs observations of shape [actions, features], as in "
                 "enndqn/NeuralBandit-v0. Use td for this environment."
@@ -145,7 +147,7 @@ class CrossEntropy(Loss):
         return (logits[..., 1] - logits[..., 0]).unflatten(1, (-1, self.arms))
 
     def stored(
-        self, observation: Observation, action: int, reward: float, reached: Observation | None
+        self, observation: Observation, action: Choice, reward: float, reached: Observation | None
     ) -> tuple[Observation, None]:
         """Only the arm that was pulled."""
         if reward not in (0, 1):

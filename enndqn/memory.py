@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from enndqn.envs.actions import Choice
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError
+from enndqn.heads import Heads
 
 # A timeline of the signal: the observation, the last action, the last reward, and 1 at an episode's
 # start. Each stage moves this share of the way to the one before it, so the last two blur.
@@ -39,6 +41,8 @@ class Memory(nn.Module):
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
         first, now = (_folding(spaces.size, most) for most in (FIRST_CHANNELS, CHANNELS))
+        self._heads = Heads(spaces.choices.heads)
+        self.entries = len(self._heads.sizes)
         order, signs = _folding(spaces.actions, CHANNELS)
         codes = np.zeros((spaces.actions, order.shape[1]), np.float32)
         np.add.at(codes, (order, np.arange(order.shape[1])), signs)
@@ -81,8 +85,14 @@ class Memory(nn.Module):
         older = (
             own["rates"] * stages[..., self._stage :] + own["rests"] * stages[..., : -self._stage]
         )
-        now = [self._fold(x, "now"), own["codes"][action], reward, reward * 0]
+        now = [self._fold(x, "now"), self._code(action, own["codes"]), reward, reward * 0]
         return library.concat([first, older, *now], axis=-1)
+
+    def _code(self, action: Any, codes: Any) -> Any:
+        if self._heads.is_one_choice:
+            return codes[action]
+        weights = self._heads.weights(torch.as_tensor(action)) * self.entries**0.5
+        return (weights if isinstance(codes, Tensor) else weights.numpy()) @ codes
 
     def summary(self, state: Any) -> Any:
         """The first observation; each stage less the one behind it; and the last step.
@@ -99,11 +109,11 @@ class Memory(nn.Module):
     def at_first(self, observation: Observation) -> np.ndarray:
         return self.begin(_flat(observation))
 
-    def after(self, state: Any, action: int, reward: float, reached: Observation) -> np.ndarray:
+    def after(self, state: Any, action: Choice, reward: float, reached: Observation) -> np.ndarray:
         return self.advance(state, action, np.array([reward], np.float32), _flat(reached))
 
     def check_batch(self, rows: int, state: Tensor, reward: Tensor) -> None:
-        width = 1 + self.state_size
+        width = self.entries + self.state_size
         if state.shape != (rows, width) or reward.shape != (rows,):
             raise UserError(
                 f"For {rows} observations, state must be ({rows}, {width}) and reward ({rows},), "
@@ -113,9 +123,10 @@ class Memory(nn.Module):
             raise UserError("A reward is NaN or infinite.")
 
     def after_batch(self, x: Tensor, state: Tensor, reward: Tensor) -> Tensor:
-        """From states as a user holds them: the last action's number plus 1, and then ours."""
-        action = (state[:, 0].long() - 1).clamp(min=0)
-        moved = self.advance(state[:, 1:], action, reward[:, None], x)
+        """From states as a user holds them: the last action's entries plus 1, and then ours."""
+        action = (state[:, : self.entries] - 1).clamp(min=0)
+        action = action[:, 0].long() if self._heads.is_one_choice else action
+        moved = self.advance(state[:, self.entries :], action, reward[:, None], x)
         return torch.where(state[:, :1] > 0, moved, self.begin(x))
 
 

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import default_collate
 
+from enndqn.decisions import Decisions, Prediction, in_blocks
+from enndqn.envs.actions import Choice
 from enndqn.envs.contract import as_reward
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError, require_between
@@ -32,16 +34,9 @@ log = logging.getLogger(__name__)
 _say_once = cache(log.warning)
 
 
-class Prediction(NamedTuple):
-    action: Any  # [batch]
-    mean: Any  # [batch, actions]: of the values over indices, in the rewards' units
-    std: Any  # [batch, actions]
-    agreement: Any  # [batch]: the share of indices that choose `action`
-
-
 class _Past(NamedTuple):
     state: np.ndarray | None  # of the memory, at the last observation
-    action: int
+    action: Choice
     reward: float | None
 
 
@@ -57,7 +52,6 @@ class Policy(nn.Module):
     indices: Tensor
     _past: _Past | None
     _steps: int
-    _actions: Tensor
 
     def __init__(
         self,
@@ -81,26 +75,25 @@ class Policy(nn.Module):
         self.longest_episode = 0  # in training, in steps; 0 if none ended
         self.reset()
         self._loss = loss  # which says what the network's outputs mean
-        self.register_buffer("_actions", torch.tensor(self.spaces.choices.table), persistent=False)
+        self._decisions = Decisions(self.spaces.choices)
         self.register_buffer("indices", self._draw(MEAN_OVER, 0) if indices is None else indices)
         self.eval()
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The best action, or with a mask the best legal one."""
         values, legal, state = self._values(observation, self.indices, action_mask)
-        q = values.mean(0)
-        if legal is not None:
-            q = np.where(legal, q, -np.inf)
-        elif self.gaps["masked"]:
+        if legal is None and self.gaps["masked"]:
             _say_once("This policy was trained with action masks, and `act` was given none.")
-        self._past, self._steps = _Past(state, int(q.argmax()), None), self._steps + 1
+        (chosen,) = self._decisions.best(values, legal).cpu().numpy()
+        choice = int(chosen[0]) if self.spaces.choices.joint else chosen
+        self._past, self._steps = _Past(state, choice, None), self._steps + 1
         if self.memory and self.longest_episode and self._steps == 2 * self.longest_episode + 1:
             log.warning(
                 "This policy has acted %d times with no reset, and no episode in its training was "
                 "over %d steps. Its memory needs policy.reset() before each episode.",
                 *(self._steps, self.longest_episode),
             )
-        return self.spaces.choices.decode(self._past.action)
+        return self.spaces.choices.decode(choice)
 
     def observe(self, action: Any, reward: float) -> None:
         """Tell a memory which action followed the last `act`, and what it earned."""
@@ -116,7 +109,7 @@ class Policy(nn.Module):
         """Zeros [batch, state size]. A row of them begins an episode."""
         if self.memory is None:
             raise UserError("This policy has no state: it was trained without model.memory.")
-        return torch.zeros(batch, 1 + self.memory.state_size, device=self.indices.device)
+        return self.indices.new_zeros(batch, self.memory.entries + self.memory.state_size).float()
 
     def sample(self, seed: int | None = None) -> "Policy":
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
@@ -134,12 +127,17 @@ class Policy(nn.Module):
 
         Advantage learning widens each action's gap to the best legal one. That is undone here,
         unless the task has masks and none is given. A memory is read as `act` would, and not moved.
+
+        Where actions are too many to list, each entry's levels take their place, in turn. A level's
+        value is that of the action that takes it and is otherwise the best.
         """
         require_between("num_samples", num_samples, 1)
         q, legal, _ = self._values(observation, self._draw(num_samples, seed), action_mask)
-        return self._in_own_units(
-            torch.tensor(q), None if legal is None else torch.tensor(legal)
-        ).numpy()
+        return (
+            (self._decisions.table(q, legal, self._advantage(legal)) * self._unit)[:, 0]
+            .cpu()
+            .numpy()
+        )
 
     def forward(
         self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
@@ -160,24 +158,21 @@ class Policy(nn.Module):
         parts = self._in_blocks(self._predict, observations, action_mask, state, reward)
         if not isinstance(self.spaces.fields[0].of(observations), Tensor):
             parts = tree_map(lambda each: each.cpu().numpy(), parts)
-        return Prediction(*parts) if self.memory is None else (Prediction(*parts[:4]), parts[4])
+        return parts[0] if self.memory is None else tuple(parts)
 
-    def _choose(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> list[Tensor]:
-        return [self._actions[chosen]]
+    def _choose(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> Any:
+        return self._decisions.actions(chosen)
 
-    def _predict(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> list[Tensor]:
-        agreement = (_best(q, legal) == chosen).float().mean(0)  # q is [indices, batch, actions]
-        q = self._in_own_units(q, legal)
-        spread = (q - q.mean(0)).square().mean(0).sqrt()
-        return [self._actions[chosen], q.mean(0), spread, agreement]
+    def _predict(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> Prediction:
+        return self._decisions.predict(q, legal, chosen, self._advantage(legal), self._unit)
 
     def predictor(self) -> nn.Module:
         """`predict` as a module to export. It returns the four parts and any state as a tuple."""
         return _Predictor(self).eval()
 
     def _in_blocks(
-        self, read: Callable[..., list[Tensor]], observations: Any, mask: Any, *past: Any
-    ) -> list[Tensor]:
+        self, read: Callable[..., Any], observations: Any, mask: Any, *past: Any
+    ) -> list[Any]:
         """What `read` makes of a batch's values, and then any memory's next state.
 
         A row's activations under all the indices are some 50 KB, so rows go a block at a time.
@@ -187,7 +182,7 @@ class Policy(nn.Module):
         parts = [batch_of(field, observations, device) for field in fields]
         legal, past = legal_of(spaces, observations, mask, parts[0]), self._past_of(parts[0], *past)
 
-        def block(rows: slice) -> list[Tensor]:
+        def block(rows: slice) -> list[Any]:
             x = torch.cat(
                 [flatten(f, each[rows]) for f, each in zip(fields, parts, strict=True)], 1
             )
@@ -196,19 +191,11 @@ class Policy(nn.Module):
                 state = self.memory.after_batch(x, *(each[rows] for each in past))
                 x = torch.cat([self.memory.summary(state), x], dim=1)
             q = self._loss.values(self.enn, self.scale(x), self.indices)
-            results = read(q, allowed, chosen := _best(q.mean(0), allowed))
-            return results if self.memory is None else [*results, _with_action(state, chosen)]
+            result = read(q, allowed, chosen := self._decisions.best(q, allowed))
+            return [result] if self.memory is None else [result, torch.cat([chosen + 1, state], 1)]
 
         size = max(BLOCK // max(64, spaces.actions, spaces.size // 16), 1)
-        if torch.compiler.is_compiling() or len(parts[0]) <= size:
-            return block(slice(None))
-        # Filled in place, since small results kept between large temporaries fragment the heap.
-        whole = [each.new_empty(len(parts[0]), *each.shape[1:]) for each in block(slice(1))]
-        for start in range(0, len(parts[0]), size):
-            rows = slice(start, start + size)
-            for out, result in zip(whole, block(rows), strict=True):
-                out[rows] = result
-        return whole
+        return in_blocks(block, parts[0].shape[0], size)
 
     def _past_of(self, batch: Tensor, state: Any, reward: Any) -> tuple[Tensor, ...]:
         if self.memory is None:
@@ -233,11 +220,9 @@ class Policy(nn.Module):
             )
         return self.usual_reward
 
-    def _in_own_units(self, q: Tensor, legal: Tensor | None) -> Tensor:
-        if self.gaps["advantage"] and (legal is not None or not self.gaps["masked"]):
-            best = (q if legal is None else q.masked_fill(~legal, -torch.inf)).amax(-1, True)
-            q = q + self.gaps["advantage"] * (best - q)
-        return q * self._unit
+    def _advantage(self, legal: Tensor | None) -> float:
+        """What to undo. Without its mask, a state's best action is unknown."""
+        return self.gaps["advantage"] if legal is not None or not self.gaps["masked"] else 0.0
 
     def make_env(self, **kwargs: Any) -> gymnasium.Env:
         """The environment that it trained on, with what its wrappers had learned, frozen."""
@@ -274,7 +259,8 @@ class Policy(nn.Module):
 
     def _values(
         self, observation: Any, z: Tensor, action_mask: Any = None
-    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    ) -> tuple[Tensor, Tensor | None, np.ndarray | None]:
+        """The values and the mask of a batch of one, and the memory's state."""
         vector, pixels, legal = seen = self.spaces.encode(observation, action_mask)
         if legal is not None and not legal.any():
             raise UserError("The action_mask allows no action.")
@@ -288,7 +274,7 @@ class Policy(nn.Module):
             vector = np.concatenate([memory.summary(state), vector])
         x = to_inputs(*(torch.tensor(each[None], device=device) for each in (vector, pixels)))
         values = self._loss.values(self.enn, self.scale(x), z.to(device))
-        return values[:, 0].cpu().numpy(), legal, state
+        return values, None if legal is None else torch.tensor(legal[None], device=device), state
 
 
 class _Predictor(nn.Module):
@@ -300,11 +286,3 @@ class _Predictor(nn.Module):
         self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
     ) -> tuple[Tensor, ...]:
         return tuple(tree_leaves(self.policy.predict(observations, action_mask, state, reward)))
-
-
-def _with_action(state: Tensor, action: Tensor) -> Tensor:
-    return torch.cat([action[:, None] + 1.0, state], dim=1)
-
-
-def _best(q: Tensor, legal: Tensor | None) -> Tensor:
-    return (q if legal is None else q.masked_fill(~legal, -torch.inf)).argmax(-1)

@@ -9,8 +9,8 @@ import bsuite
 import gymnasium
 import numpy as np
 from bsuite.bsuite import EXPERIMENT_NAME_TO_ENVIRONMENT
-from shimmy.bsuite_compatibility import BSuiteCompatibilityV0
 
+from enndqn.envs.families import quietly_imported
 from enndqn.envs.mnist import mnist_from
 
 # What does not change as an environment runs, and is large or is not data.
@@ -24,7 +24,7 @@ class BsuiteEnv(gymnasium.Wrapper):
     experiment's own counters.
     """
 
-    env: BSuiteCompatibilityV0
+    env: Any
 
     def __init__(
         self, experiment: str, kwargs: dict[str, Any], task_seed: int, mnist_dir: str | None
@@ -34,7 +34,7 @@ class BsuiteEnv(gymnasium.Wrapper):
         seeds = {name: task_seed for name in ("mapping_seed", "seed") if name in parameters}
         with mnist_from(mnist_dir) if experiment.startswith("mnist") else nullcontext():
             self._bsuite = bsuite.load(experiment, seeds | kwargs)
-        super().__init__(BSuiteCompatibilityV0(self._bsuite))
+        super().__init__(quietly_imported("shimmy").BSuiteCompatibilityV0(self._bsuite))
         self.experiment = experiment
         self.default_episodes = self._bsuite.bsuite_num_episodes
         self._counters = self._bsuite.bsuite_info()

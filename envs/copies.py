@@ -8,9 +8,10 @@ import gymnasium
 import numpy as np
 
 from enndqn.envs import learned
+from enndqn.envs.actions import Choice
 from enndqn.envs.bsuite_env import BsuiteEnv
 from enndqn.envs.contract import Checked, seed_globals, statistics_of
-from enndqn.envs.spaces import Observation, Spaces
+from enndqn.envs.spaces import Observation, Reading, Spaces
 from enndqn.errors import UserError
 
 
@@ -43,7 +44,7 @@ class Place(NamedTuple):
 
     resets: int
     wrappers: list[dict[str, Any]]  # their states before the episode's reset
-    actions: list[int]  # of which the episode's `length` count
+    actions: list[Choice]  # of which the episode's `length` count
     episode: Episode
     observation: Observation
 
@@ -55,9 +56,9 @@ class Copy:
     for each episode, so that replaying the episode's actions restores it.
     """
 
-    def __init__(self, env: gymnasium.Env, seed: int, grids: bool = False) -> None:
+    def __init__(self, env: gymnasium.Env, seed: int, reading: Reading = Reading()) -> None:
         self.env, self._checked, self._layers = env, Checked(env), learned.layers_of(env)
-        self.spaces = Spaces.of(env.observation_space, env.action_space, grids)
+        self.spaces = Spaces.of(env.observation_space, env.action_space, reading)
         self._bsuite = env if isinstance(env, BsuiteEnv) else None
         self._first_seed = seed
         self._seed_bits = 32 if self._bsuite else 31  # Many simulators take a C int.
@@ -70,7 +71,7 @@ class Copy:
         self._place = Place(resets + 1, wrappers, [], Episode(), self._reset(resets))
         return self._place.observation
 
-    def advance(self, action: int) -> Step | Failure:
+    def advance(self, action: Choice) -> Step | Failure:
         self._before = self._place
         try:
             return self._advance(action)
@@ -83,7 +84,7 @@ class Copy:
         """Have `state_dict` be as before the last step, which failed in this copy or another."""
         self._place = self._before
 
-    def _advance(self, action: int) -> Step:
+    def _advance(self, action: Choice) -> Step:
         resets, wrappers, actions, (total_reward, length, regret, *_), _ = self._place
         raw, reward, terminated, truncated, info = self._checked.step(
             self.spaces.choices.decode(action)
@@ -124,7 +125,7 @@ class Copy:
         place = self._place
         return place._asdict() | {
             "seed_bits": self._seed_bits,
-            "actions": np.array(place.actions[: place.episode.length], np.int32),
+            "actions": np.array(place.actions[: place.episode.length]),
             "episode": place.episode._asdict(),
             "observation": place.observation._asdict(),
             "bsuite": self._bsuite and self._bsuite.snapshot(),
@@ -136,7 +137,7 @@ class Copy:
         self._place = place = Place(
             state["resets"],
             state.get("wrappers", []),
-            state["actions"].tolist(),
+            state["actions"].tolist() if self.spaces.choices.joint else list(state["actions"]),
             Episode(**state["episode"]),
             Observation(**state["observation"]),
         )
@@ -151,7 +152,7 @@ class Copy:
         """Whether the episode's actions lead to the saved observation and return."""
         reached, total_reward = self._reset(place.resets - 1), 0.0
         for action in place.actions:
-            if reached.legal is not None and not reached.legal[action]:
+            if not self.spaces.choices.allows(reached.legal, action):
                 return False
             raw, reward, *ended, info = self._checked.step(self.spaces.choices.decode(action))
             if any(ended):

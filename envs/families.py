@@ -1,6 +1,8 @@
 """Well-known packages of environments: how their ids get registered, and what they need mended."""
 
 import importlib
+import warnings
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -14,8 +16,16 @@ REGISTRARS = {
     "babyai-": ("minigrid", None, "minigrid"),
     "minatar/": ("minatar.gym", "register_envs", "minatar"),
     "ale/": ("ale_py", None, "atari"),
+    "dm_control/": ("shimmy", None, "dm_control"),
     "popgym-": ("popgym", None, "popgym"),
 }
+
+
+def quietly_imported(module: str) -> ModuleType:
+    """Shimmy imports dm_control if that is installed, and GLFW warns if there is no screen."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glfw")
+        return importlib.import_module(module)
 
 
 def register(name: str) -> None:
@@ -23,7 +33,8 @@ def register(name: str) -> None:
         known = any(each.lower().startswith(start) for each in gymnasium.registry)
         if name.lower().startswith(start) and not known:
             try:
-                package = importlib.import_module(module)
+                package = quietly_imported(module)
+                importlib.import_module(extra if module == "shimmy" else module)
             except ImportError as error:
                 raise UserError(f"env.id {name} needs: pip install '.[{extra}]'.") from error
             if function:

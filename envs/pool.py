@@ -6,6 +6,7 @@ from typing import Any
 
 from enndqn.envs.copies import Copy
 from enndqn.envs.recipe import Recipe
+from enndqn.envs.spaces import Reading
 from enndqn.envs.workers import Workers
 
 
@@ -13,9 +14,9 @@ class Pool:
     """Calls a method of `Copy` on every copy. Copies reset themselves, within the same step."""
 
     def __init__(
-        self, recipe: Recipe, seeds: list[int], subprocesses: bool = False, grids: bool = False
+        self, recipe: Recipe, seeds: list[int], subprocesses: bool, reading: Reading
     ) -> None:
-        makers = [partial(_copy, recipe, seed, grids) for seed in seeds]
+        makers = [partial(_copy, recipe, seed, reading) for seed in seeds]
         # One copy is always made here first, so that a bad recipe fails with its own message.
         first = makers[0]()
         self.spaces, self.size = first.spaces, len(seeds)
@@ -42,8 +43,8 @@ class Pool:
             each.close()
 
 
-def _copy(recipe: Recipe, seed: int, grids: bool) -> Copy:
+def _copy(recipe: Recipe, seed: int, reading: Reading) -> Copy:
     env = recipe.make()
     for space in (env.action_space, env.observation_space):  # whose `sample` it may use
         space.seed(seed)
-    return Copy(env, seed, grids)
+    return Copy(env, seed, reading)

@@ -4,7 +4,7 @@ import logging
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from operator import getitem
 from typing import Any, Literal, NamedTuple
@@ -28,7 +28,7 @@ _say_once = cache(logging.getLogger(__name__).warning)
 class Observation(NamedTuple):
     vector: np.ndarray  # float32 [vector size]: numbers, and categories as one-hot
     pixels: np.ndarray  # uint8 [pixel count]: images, channels first
-    legal: np.ndarray | None  # bool [actions], where the environment masks actions
+    legal: np.ndarray | None  # bool [levels], where the environment masks actions
 
     def is_like(self, other: "Observation | None") -> bool:
         """Whether the two are the same, but for their masks."""
@@ -125,6 +125,14 @@ class Field(NamedTuple):
         return value
 
 
+class Reading(NamedTuple):
+    """The settings that decide how spaces are read."""
+
+    grids: bool = False  # A small array of bytes holds codes, as MiniGrid's view does.
+    joint_actions: int = 4096
+    action_levels: int = 5
+
+
 @dataclass(frozen=True)
 class Spaces:
     """All that an agent knows about its environment."""
@@ -133,9 +141,9 @@ class Spaces:
     choices: Actions
 
     @classmethod
-    def of(cls, observations: Space, actions: Space, grids: bool = False) -> "Spaces":
-        """With `grids`, a small array of bytes is read as codes, such as MiniGrid's view holds."""
-        described = cls(tuple(_fields(observations, (), grids)), Actions.of(actions))
+    def of(cls, observations: Space, actions: Space, reading: Reading | None = None) -> "Spaces":
+        grids, *of_actions = reading or Reading()
+        described = cls(tuple(_fields(observations, (), grids)), Actions.of(actions, *of_actions))
         if not described.size:
             raise UserError("The environment's observations are empty. Check env.kwargs.")
         return described
@@ -144,28 +152,29 @@ class Spaces:
         self, observations: Space, actions: Space, owner: str, other: str = "this environment"
     ) -> None:
         grids = any(field.kind == "grid" for field in self.fields)
-        if Spaces.of(observations, actions, grids) != self:
+        levels = max(2, *(leaf.levels for leaf in self.choices.leaves))
+        reading = Reading(grids, self.actions * self.choices.joint, levels)
+        if Spaces.of(observations, actions, reading) != self:
             shapes = ", ".join(
                 f"{field.kind} {field.counts or field.shape}" for field in self.fields
             )
             raise UserError(
-                f"{owner} takes {shapes} and has {self.actions} actions, which does not fit "
+                f"{owner} takes {shapes} and has {self.choices}, which does not fit "
                 f"{other}'s {observations} and {actions}."
             )
 
     def to_data(self) -> dict[str, Any]:
         fields = [field._asdict() for field in self.fields]
-        data = {"fields": fields, "actions": self.actions, "first_action": self.choices.starts[0]}
-        return data if self.choices.shape is None else data | {"choices": asdict(self.choices)}
+        return {"fields": fields, "choices": self.choices.to_data()}
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Spaces":
         fields = tuple(Field(**field) for field in data["fields"])
-        lone = {"counts": (data["actions"],), "starts": (data["first_action"],)}
-        return cls(fields, Actions(**data.get("choices", lone)))
+        return cls(fields, Actions.from_data(data["choices"]))
 
     @property
     def actions(self) -> int:
+        """The number of values that the network gives."""
         return self.choices.count
 
     @cached_property

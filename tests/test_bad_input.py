@@ -60,7 +60,6 @@ def refusal(capsys):
         ("fit --model.batch_size 1.5", "model.batch_size: Expected int"),
         ("fit --env.max_episodes many", "env.max_episodes: Expected int or null. Got value: many"),
         ("fit --model.enn.index_dim four", "index_dim"),
-        ("fit --model.enn.index_dim four", "index_dim"),
         ("fit --model.enn.hidden null", "model.enn.hidden needs a value"),
         ("fit --model.loss cross_entropy", "such as neural_bandit/epinet"),
         ("fit --model.enn.hidden [0]", "hidden width must be at least 1"),

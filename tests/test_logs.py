@@ -156,4 +156,5 @@ def test_a_minari_dataset_gives_its_steps_and_masks(monkeypatch, tmp_path):
     line = f"{QUICK} --env.id Toy/Doors-v0 --trainer.max_steps 0 --data doors/random-v0"
     replay = fit("run", line).agent.replay
     assert replay.held().reward.tolist() == pytest.approx(rewards)
-    assert (masks := replay.batch(replay.draw()).masks)[:, 1].all() and not masks.all()
+    masks = replay.batch(replay.draw()).masks
+    assert masks[:, 1].all() and not masks.all()

@@ -91,10 +91,8 @@ def test_actions_of_several_entries_are_learned(space, rest):
 )
 def test_a_mask_may_list_each_entrys_values_or_the_combinations(mask):
     actions = Actions.of(spaces.MultiDiscrete([2, 3]))
-    assert actions.table[actions.legal(actions.check_masks(mask)[None])[0]].tolist() == [
-        [1, 0],
-        [1, 2],
-    ]
+    (legal,) = actions.legal(actions.check_masks(mask)[None])
+    assert [actions.decode(each).tolist() for each in legal.nonzero()[0]] == [[1, 0], [1, 2]]
     assert actions.encode([1, 2]) == 5
 
 

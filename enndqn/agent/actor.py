@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from enndqn.envs.actions import Choice
 from enndqn.envs.spaces import Observation
 from enndqn.errors import Diverged, UserError
 from enndqn.exploration import EXPLORATIONS, Exploration
+from enndqn.heads import Heads
 from enndqn.networks import ENN
 from enndqn.settings.groups import Group, setting
 from enndqn.storage.checkpoints import pack, unpack
@@ -46,12 +48,13 @@ class Actor:
         self,
         enn: ENN,
         settings: ActorSettings,
-        actions: int,
+        heads: Heads,
         copies: int,
         seed: int,
         lasting: int = 0,
     ) -> None:
-        self.settings, self._actions = settings, np.arange(actions)
+        self.settings, self._heads = settings, heads
+        self._actions = np.arange(heads.sizes[0][0])
         self._lasting = lasting  # first inputs, from a memory, which even a loop does not repeat
         self.exploration: Exploration = EXPLORATIONS.make(settings.exploration)
         count = max(settings.acting_indices, self.exploration.indices)
@@ -73,7 +76,7 @@ class Actor:
         observations: Sequence[Observation],
         values: Callable[[Sequence[Observation], Tensor], Sequence[np.ndarray]],
         step: int,
-    ) -> list[int]:
+    ) -> list[Choice]:
         if chance := self.settings.redraw_chance:  # or an agent in a loop would stay in it
             for copy in range(len(observations)):
                 if self.rng.random() < chance:
@@ -101,12 +104,38 @@ class Actor:
         visited.add(key)
         return False
 
-    def _choose(self, q: np.ndarray | None, legal: np.ndarray | None) -> int:
+    def _choose(self, q: np.ndarray | None, legal: np.ndarray | None) -> Choice:
         """With no values, every legal action is a tie."""
+        if not self._heads.is_one_choice:
+            return self._draw_entries(legal) if q is None else self._choose_entries(q, legal)
         ties = self._actions if legal is None else legal.nonzero()[0]
         if q is not None:
             best = self._best(q if legal is None else q[:, ties]).nonzero()[0]
             ties = best if legal is None else ties[best]
+        return self._any_of(ties)
+
+    def _choose_entries(self, q: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        """Of too many actions to list, the rule scores each index's best, and their mean's."""
+        heads, values = self._heads, torch.from_numpy(q)
+        rows = torch.cat([values, values.mean(0, keepdim=True)])
+        candidates, _ = heads.greedy(rows, None if legal is None else torch.from_numpy(legal))
+        (ties,) = self._best(q @ heads.weights(candidates).numpy().T).nonzero()
+        return candidates.numpy()[self._any_of(ties)]
+
+    def _draw_entries(self, legal: np.ndarray | None) -> np.ndarray:
+        levels, continuous = self._heads.table.T
+        entries = self.rng.integers(levels).astype(np.float32)
+        # Half stay on the levels, since a bound or the middle is often a case of its own.
+        between = (continuous > 0) & (self.rng.random(len(levels)) < 0.5)
+        entries[between] = self.rng.uniform(0, levels[between] - 1)
+        if legal is not None:
+            for head, own in enumerate(np.split(legal, levels.cumsum()[:-1])):
+                entries[head] = (
+                    entries[head] if continuous[head] else self._any_of(own.nonzero()[0])
+                )
+        return entries
+
+    def _any_of(self, ties: np.ndarray) -> int:
         return ties.item(self.rng.integers(len(ties)) if len(ties) > 1 else 0)
 
     def _best(self, q: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ class Agent(Algorithm):
     ) -> None:
         chosen = Settings.of_config(config, settings)
         self._build(
-            Spaces.of(observation_space, action_space, chosen.grids), chosen, torch.device(device)
+            Spaces.of(observation_space, action_space, chosen.reading), chosen, torch.device(device)
         )
 
     @classmethod
@@ -83,7 +83,7 @@ class Agent(Algorithm):
         spaces, (given, seen) = self.spaces, self._current or (None, None)
         if seen is None or observation is not given:
             seen = spaces.encode(observation)
-        number, reward = spaces.choices.encode(action), as_reward(reward)
+        choice, reward = spaces.choices.encode(action), as_reward(reward)
         terminated, truncated = as_flag("terminated", terminated), as_flag("truncated", truncated)
         reached = None if terminated else spaces.encode(next_observation, next_action_mask)
         if reached is not None and reached.is_dead_end:
@@ -99,7 +99,7 @@ class Agent(Algorithm):
                 self.end_episode(0)
         elif seen.legal is not None:
             self.replay.set_legal(0, self.traces[0].recall(seen))
-        self.remember(0, seen, number, reward, reached)
+        self.remember(0, seen, choice, reward, reached)
         if terminated or truncated:
             self.end_episode(0)
         self._reached = None if truncated else reached

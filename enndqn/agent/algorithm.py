@@ -17,6 +17,7 @@ from enndqn.agent.health import Health
 from enndqn.agent.logs import Logged
 from enndqn.agent.settings import Settings
 from enndqn.agent.trace import Trace
+from enndqn.envs.actions import Choice
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged, UserError
 from enndqn.heads import Heads
@@ -53,12 +54,8 @@ class Algorithm:
         first: Observation | None = None,
         environment: Callable[[], dict[str, Any]] = dict,
     ) -> None:
-        self.spaces, self.settings, self.ranks, self.environment = (
-            spaces,
-            settings,
-            ranks,
-            environment,
-        )
+        self.spaces, self.settings = spaces, settings
+        self.ranks, self.environment = ranks, environment
         self.steps = 0  # transitions that each rank has collected
         self.longest_episode = 0  # in steps, where there is a memory
         self.learner = learner = Learner(spaces, settings, device, ranks, temperature)  # 1
@@ -72,10 +69,8 @@ class Algorithm:
             "spaces": spaces.to_data(),
         } | ({"memory": True} if settings.memory else {})
         seed = partial(derive, settings.seed)
-        width, heads = (
-            learner.weights.inputs - spaces.size + spaces.vector_size,
-            Heads(spaces.choices.heads),
-        )
+        width = learner.weights.inputs - spaces.size + spaces.vector_size
+        heads = Heads(spaces.choices.heads)
         self.replay = Replay(  # 2
             settings,
             width,
@@ -94,7 +89,7 @@ class Algorithm:
         self._require_room_for_an_update(learner.weights.inputs)
         lasting = self.memory.lasting if self.memory else 0
         self.actor = Actor(
-            self.enn, settings, spaces.actions, copies, seed("actor", ranks.rank), lasting
+            self.enn, settings, heads, copies, seed("actor", ranks.rank), lasting
         )  # 4
 
     @property
@@ -107,14 +102,11 @@ class Algorithm:
         rows = settings.batch_size * (self.replay.steps + 2)
         read = 0 if self.replay.observations.sparse else inputs
         if self.device.type == "cpu":
-            size = (
-                4
-                * rows
-                * (settings.num_indices * max(min(widest, 256), self.spaces.actions) + read)
-            )
+            written = settings.num_indices * max(min(widest, 256), self.spaces.actions)
+            size = 4 * rows * (written + read)
             require_memory(size, "An update", "Lower model.batch_size or model.num_indices.")
 
-    def choose(self, observations: Sequence[Observation]) -> list[int]:
+    def choose(self, observations: Sequence[Observation]) -> list[Choice]:
         """Line 8, for each copy."""
         pairs = zip(self.traces, observations, strict=False)
         read = [self.scale.of_observation(trace.recall(each)) for trace, each in pairs]
@@ -124,7 +116,7 @@ class Algorithm:
         self,
         copy: int,
         observation: Observation,
-        action: int,
+        action: Choice,
         reward: float,
         reached: Observation | None,
     ) -> None:
@@ -234,7 +226,8 @@ class Algorithm:
             allowed = -rewards.largest / (1 - discount), max(rewards.best, 0) / (1 - discount)
             scale = max([1.0, *(each.scale for each in priors_of(self.enn))])
             prior = scale * rewards.prior_gain * self.unit
-            self.health.check_values(update, q.amax(1).mean().item() * self.unit, allowed, prior)
+            value = self.replay.heads.greedy(q)[1].mean().item() * self.unit
+            self.health.check_values(update, value, allowed, prior)
 
     @torch.no_grad()
     def q_std(self) -> float:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from enndqn.envs.actions import Choice
 from enndqn.envs.contract import as_flag, as_reward
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import UserError, suggest
@@ -25,14 +26,14 @@ MASKS = ("action_masks", "next_action_masks")
 
 class Logged(NamedTuple):
     observation: Observation
-    action: int
+    action: Choice
     reward: float
     reached: Observation | None  # None after termination
     ends: bool  # its episode
 
 
 def transitions(spaces: Spaces, arrays: Mapping[str, Any]) -> list[Logged]:
-    """An observation's parts are arrays in a dict or a tuple, or a list has one for each row."""
+    """An observation's or action's parts are arrays in a dict or a tuple, or a list of rows."""
     arrays = {name: each for name, each in arrays.items() if each is not None}
     for name in arrays:
         if name not in (*REQUIRED, *MASKS):
@@ -63,7 +64,7 @@ def transitions(spaces: Spaces, arrays: Mapping[str, Any]) -> list[Logged]:
 def _checked(spaces: Spaces, row: dict[str, Any]) -> Logged:
     observation = spaces.encode(row["observations"], row.get("action_masks"))
     action = spaces.choices.encode(row["actions"])
-    if observation.legal is not None and not observation.legal[action]:
+    if not spaces.choices.allows(observation.legal, action):
         raise UserError(f"The action {row['actions']} is illegal under its mask.")
     terminated, truncated = (as_flag(name, row[name]) for name in REQUIRED[-2:])
     reached = None
@@ -76,7 +77,7 @@ def _checked(spaces: Spaces, row: dict[str, Any]) -> Logged:
 
 
 def _lengths(name: str, array: Any) -> Iterator[tuple[str, int]]:
-    if isinstance(array, Mapping) or (isinstance(array, tuple) and "observations" in name):
+    if isinstance(array, Mapping) or (isinstance(array, tuple) and _has_parts(array)):
         for key, part in array.items() if isinstance(array, Mapping) else enumerate(array):
             yield from _lengths(f"{name}.{key}", part)
     elif not hasattr(array, "__len__") or getattr(array, "ndim", 1) == 0:
@@ -85,12 +86,15 @@ def _lengths(name: str, array: Any) -> Iterator[tuple[str, int]]:
         yield name, len(array)
 
 
+def _has_parts(array: tuple[Any, ...]) -> bool:
+    """A tuple of numbers is a column."""
+    return all(isinstance(each, Mapping | tuple) or np.ndim(each) for each in array)
+
+
 def _at(array: Any, row: int | slice) -> Any:
     if isinstance(array, Mapping):
         return {key: _at(part, row) for key, part in array.items()}
-    if isinstance(array, tuple) and all(
-        np.ndim(each) or isinstance(each, Mapping) for each in array
-    ):
+    if isinstance(array, tuple) and _has_parts(array):
         return tuple(_at(part, row) for part in array)
     return getattr(array, "iloc", array)[row]  # A pandas Series would go by its labels.
 

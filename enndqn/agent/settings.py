@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from enndqn.agent.actor import ActorSettings
+from enndqn.envs.spaces import Reading
 from enndqn.errors import UserError, require_known, require_unchanged
 from enndqn.exploration import EXPLORATIONS
 from enndqn.learning.learner import LearnerSettings
@@ -36,7 +37,7 @@ FIXED = (
     *("seed", "enn", "torso", "freeze_torso", "loss", "exploration", "acting_indices"),
     *("lr_scheduler", "random_steps", "calibrate_prior"),
     *("normalise_rewards", "normalise_observations", "bear_outliers", "read_grids"),
-    *("outweigh_costs", "lazy_tables", "memory"),
+    *("outweigh_costs", "lazy_tables", "memory", "joint_actions", "action_levels"),
 )
 FROM_RANDOM_STEPS = ("calibrate_prior", "normalise_observations", "bear_outliers", "outweigh_costs")
 
@@ -46,6 +47,10 @@ class Settings(LearnerSettings, ReplaySettings, ActorSettings, ScaleSettings):
     """The fields' defaults are the config `paper`, on which the others build."""
 
     learning_starts: int = setting(128, "Transitions collected before the first update.", 1)
+    joint_actions: int = setting(
+        4096, "Combinations of discrete entries that may each have a value of their own.", 1, 65_536
+    )
+    action_levels: int = setting(5, "Values learned along each continuous entry; odd.", 3, 65)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,6 +58,8 @@ class Settings(LearnerSettings, ReplaySettings, ActorSettings, ScaleSettings):
         for name in FROM_RANDOM_STEPS:
             if getattr(self, name) and not self.random_steps:
                 raise UserError(f"model.{name} needs model.random_steps of at least 1.")
+        if self.action_levels % 2 == 0:
+            raise UserError(f"model.action_levels must be odd, not {self.action_levels}.")
         if self.freeze_torso and self.torso is None:
             raise UserError("model.freeze_torso needs a model.torso to freeze.")
         for name in (self.loss if isinstance(self.loss, Loss) else LOSSES.make(self.loss)).refuses:
@@ -89,9 +96,9 @@ class Settings(LearnerSettings, ReplaySettings, ActorSettings, ScaleSettings):
         return max(self.learning_starts, self.random_steps)
 
     @property
-    def grids(self) -> bool:
-        """A user's torso gets an image as an image, however small."""
-        return self.read_grids and self.torso is None
+    def reading(self) -> Reading:
+        grids = self.read_grids and self.torso is None  # A user's torso gets an image as an image.
+        return Reading(grids, self.joint_actions, self.action_levels)
 
     def to_data(self) -> dict[str, Any]:
         return vars(self) | {name: data(getattr(self, name)) for name, data in PARTS.items()}

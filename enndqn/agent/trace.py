@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from enndqn.envs.actions import Choice
 from enndqn.envs.spaces import Observation
 from enndqn.memory import Memory
 
@@ -33,7 +34,7 @@ class Trace:
         return np.concatenate([self._memory.summary(state), observation.vector])
 
     def step(
-        self, observation: Observation, action: int, reward: float, reached: Observation | None
+        self, observation: Observation, action: Choice, reward: float, reached: Observation | None
     ) -> tuple[Observation, Observation | None]:
         """Move on. Returns both observations with their summaries."""
         if self._memory is None:

@@ -10,7 +10,7 @@ from enndqn.storage import checkpoints
 # What the trained weights would make no sense without.
 KEPT = (
     *("enn", "torso", "freeze_torso", "normalise_rewards", "normalise_observations"),
-    *("bear_outliers", "outweigh_costs", "read_grids", "memory"),
+    *("bear_outliers", "outweigh_costs", "read_grids", "memory", "joint_actions", "action_levels"),
 )
 
 

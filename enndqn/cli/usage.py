@@ -37,6 +37,7 @@ The environment
   --env.kwargs JSON           its arguments, such as '{"size": 100}'
   --env.wrappers LIST         class paths of Gymnasium wrappers
   --env.max_episodes N        stop after N episodes in all (default: bsuite's own number)
+  --env.max_steps N           stop after N steps of the environment in all
   --env.num_envs N            copies stepped side by side
 
 The agent

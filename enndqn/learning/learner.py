@@ -146,17 +146,10 @@ class Learner:
 
     def update(self, batch: Batch, l2: float) -> float:
         """One step on the batch with new indices. Returns the loss before it."""
-        settings, weights, tables, optimiser = (
-            self.settings,
-            self.weights,
-            self.tables,
-            self.optimiser,
-        )
+        settings, weights, tables = self.settings, self.weights, self.tables
         backend: Any = self.backend
-        z, is_adam = (
-            self.enn.sample_index(settings.num_indices, self.generator),
-            optimiser.is_default,
-        )
+        optimiser, is_adam = self.optimiser, self.optimiser.is_default
+        z = self.enn.sample_index(settings.num_indices, self.generator)
         whole = is_adam and backend is self._fast and self.hooks is None and self.ranks.size == 1
         lazy = tables.rows and is_adam and not isinstance(batch.vectors, Tensor)
         if lazy and whole and not l2 and hasattr(backend, "update_rows"):

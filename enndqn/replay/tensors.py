@@ -41,8 +41,8 @@ def legal_of(spaces: Spaces, observations: Any, action_mask: Any, batch: Tensor)
             continue
         if checked:
             masks = spaces.choices.check_masks(tree_map_only(Tensor, _to_array, masks))
-        elif isinstance(masks, tuple):
-            masks = torch.cat(masks, -1)
+        else:
+            masks = spaces.choices.joined(torch, masks)
         allowed = spaces.choices.legal(as_tensor(masks, batch.device))
         if checked and len(allowed) != len(batch):
             raise UserError(f"There are {len(batch)} observations, and {len(allowed)} masks.")

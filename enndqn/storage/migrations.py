@@ -58,6 +58,8 @@ def _from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     saved = checkpoint["enndqn"] | {
         "policy": _renamed(checkpoint["enndqn"]["policy"], widening="gaps")
     }
+    description = saved["description"]
+    saved["description"] = description | {"spaces": _spaces_from_2(description["spaces"])}
     if "ranks" in saved:
         saved["ranks"] = [
             own
@@ -67,6 +69,15 @@ def _from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
         ]
     config = {"config": {"base": "paper"} | checkpoint["config"]} if "config" in checkpoint else {}
     return checkpoint | {"enndqn": saved} | config
+
+
+def _spaces_from_2(spaces: dict[str, Any]) -> dict[str, Any]:
+    """Actions were one discrete space, whose combinations had a number each."""
+    lone = {"counts": (spaces["actions"],), "starts": (spaces["first_action"],)}
+    old = {"shape": None, "dtype": "int64"} | spaces.get("choices", lone)
+    high = tuple(low + count - 1 for low, count in zip(old["starts"], old["counts"], strict=True))
+    leaf = (old["shape"], old["dtype"], old["starts"], high, 0)
+    return {"fields": spaces["fields"], "choices": {"leaves": (leaf,), "layout": 0, "joint": True}}
 
 
 def _replay_from_2(replay: dict[str, Any]) -> dict[str, Any]:

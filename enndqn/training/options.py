@@ -54,12 +54,12 @@ def check_module(module: LightningModule, stage: str) -> None:
             )
 
 
-def check_limits(trainer: Trainer, max_episodes: int | None) -> None:
+def check_limits(trainer: Trainer, own_limit: int | None) -> None:
     """An epoch never ends, so it cannot be what ends the run."""
     timed = any(isinstance(each, Timer) for each in internals.callbacks_of(trainer))
-    limited = max_episodes or trainer.max_steps >= 0 or timed or trainer.limit_train_batches != 1
+    limited = own_limit or trainer.max_steps >= 0 or timed or trainer.limit_train_batches != 1
     if not limited and trainer.max_epochs not in (None, -1, 0, DEFAULT_EPOCHS):
         raise UserError(
             "max_epochs cannot end a run, which is one endless epoch. Use the Trainer's max_steps "
-            "or the Collector's max_episodes."
+            "or the Collector's max_episodes or max_steps."
         )

@@ -47,7 +47,7 @@ def listed(given: Any) -> list[int] | None:
 
 def _is_large(settings: Settings, recipe: Recipe) -> bool:
     with recipe.make() as env:
-        spaces = Spaces.of(env.observation_space, env.action_space, settings.grids)
+        spaces = Spaces.of(env.observation_space, env.action_space, settings.reading)
     learner = Learner(spaces, settings)
     size, steps = settings.batch_size, settings.n_steps if settings.cut_gap else 1
     # A long row of inputs is usually one-hot, and the tables that read it skip its zeros.

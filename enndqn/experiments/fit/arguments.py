@@ -180,5 +180,5 @@ class Arguments(SeedingCLI):
             if key not in TRAINER_OPTIONS and given[key] != default:
                 raise UserError(
                     f"trainer.{key} does not apply to ENN-DQN, so leave it out. A run's length is "
-                    "set by env.max_episodes and trainer.max_steps."
+                    "set by env.max_episodes, env.max_steps and trainer.max_steps."
                 )

@@ -23,7 +23,7 @@ TESTBED_GRID: dict[str, list[Any]] = {
 # Settings that say only how far a run goes or how it is watched, and so may change between sweeps.
 EXTENSIBLE = (
     *("--env.max_episodes=", "--env.stop_when_solved=", "--trainer.max_steps="),
-    *("--trainer.max_time=", "--checkpoint.", "--evaluation."),
+    *("--env.max_steps=", "--trainer.max_time=", "--checkpoint.", "--evaluation."),
 )
 
 

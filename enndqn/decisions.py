@@ -1,0 +1,77 @@
+"""From a batch's values under many indices to its actions, and how sure they are."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
+
+from enndqn.envs.actions import Actions
+from enndqn.heads import Heads
+
+
+class Prediction(NamedTuple):
+    """Where the actions are too many to list, `mean` and `std` are the chosen one's: [batch]."""
+
+    action: Any  # [batch, *shape]
+    mean: Any  # [batch, actions]: of the values over indices, in the rewards' units
+    std: Any  # [batch, actions]
+    agreement: Any  # [batch]: the share of indices that choose `action`, entry by entry
+
+
+class Decisions(nn.Module):
+    """An export can trace all of this. Values are [indices, batch, outputs]."""
+
+    def __init__(self, choices: Actions) -> None:
+        super().__init__()
+        self._choices, self.heads = choices, Heads(choices.heads)
+        for name, array in choices.arrays.items():
+            self.register_buffer(name, torch.tensor(array), persistent=False)
+
+    def best(self, q: Tensor, legal: Tensor | None) -> Tensor:
+        """On the mean over indices: [batch, heads]."""
+        return self.heads.greedy(q.mean(0), legal)[0]
+
+    def actions(self, chosen: Tensor) -> Any:
+        """As the environment takes them."""
+        return self._choices.values(
+            self._buffers,
+            chosen[:, 0].long() if self._choices.joint else chosen,
+            lambda part, leaf: part.to(getattr(torch, leaf.dtype)),
+        )
+
+    def table(self, q: Tensor, legal: Tensor | None, advantage: float) -> Tensor:
+        """Each level's value."""
+        best = self.heads.greedy(q, legal)[1][..., None]
+        return _narrowed(self.heads.level_values(q, legal), best, advantage)
+
+    def predict(
+        self, q: Tensor, legal: Tensor | None, chosen: Tensor, advantage: float, unit: float
+    ) -> Prediction:
+        own, best = self.heads.greedy(q, legal)
+        if self._choices.joint:
+            values = _narrowed(q, best[..., None], advantage) * unit
+        else:
+            values = _narrowed(self.heads.value(q, chosen), best, advantage) * unit
+        spread = (values - values.mean(0)).square().mean(0).sqrt()
+        agreement = self.heads.agreement(own, chosen).mean(0)
+        return Prediction(self.actions(chosen), values.mean(0), spread, agreement)
+
+
+def _narrowed(values: Tensor, best: Tensor, advantage: float) -> Tensor:
+    """With the gaps to the best action as they were before advantage learning."""
+    return values + advantage * (best - values) if advantage else values
+
+
+def in_blocks(block: Callable[[slice], Any], rows: int, size: int) -> Any:
+    """What `block` gives for all the rows, computed for `size` of them at a time."""
+    if torch.compiler.is_compiling() or rows <= size:
+        return block(slice(None))
+    # Filled in place, since small results kept between large temporaries fragment the heap.
+    whole = tree_map(lambda each: each.new_empty(rows, *each.shape[1:]), block(slice(1)))
+    for start in range(0, rows, size):
+        part = slice(start, start + size)
+        for out, result in zip(tree_leaves(whole), tree_leaves(block(part)), strict=True):
+            out[part] = result
+    return whole
