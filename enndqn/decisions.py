@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from enndqn.envs.actions import Actions
 from enndqn.heads import Heads
+from enndqn.learning.reward_scale import Units
 
 
 class Prediction(NamedTuple):
@@ -47,16 +48,16 @@ class Decisions(nn.Module):
         return _narrowed(self.heads.level_values(q, legal), best, advantage)
 
     def predict(
-        self, q: Tensor, legal: Tensor | None, chosen: Tensor, advantage: float, unit: float
+        self, q: Tensor, legal: Tensor | None, chosen: Tensor, advantage: float, units: Units
     ) -> Prediction:
         own, best = self.heads.greedy(q, legal)
         if self._choices.joint:
-            values = _narrowed(q, best[..., None], advantage) * unit
+            values = _narrowed(q, best[..., None], advantage)
         else:
-            values = _narrowed(self.heads.value(q, chosen), best, advantage) * unit
-        spread = (values - values.mean(0)).square().mean(0).sqrt()
+            values = _narrowed(self.heads.value(q, chosen), best, advantage)
+        spread = (values - values.mean(0)).square().mean(0).sqrt() * units.unit
         agreement = self.heads.agreement(own, chosen).mean(0)
-        return Prediction(self.actions(chosen), values.mean(0), spread, agreement)
+        return Prediction(self.actions(chosen), units.restored(values.mean(0)), spread, agreement)
 
 
 def _narrowed(values: Tensor, best: Tensor, advantage: float) -> Tensor:

@@ -6,15 +6,16 @@ number. A continuous head's entry may lie between levels, where the value follow
 through levels 0 to 2, 2 to 4, and so on.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+FINE = 64  # entries from one level to the next, among which an exploring agent chooses
 
 
 def level_weight(entry: Any, level: Any, continuous: Any) -> Any:
@@ -34,6 +35,13 @@ def parabola_peak(left: Any, middle: Any, right: Any) -> tuple[Any, Any]:
     return peak, middle + peak * (slope - 0.5 * bend * peak)
 
 
+@cache
+def _between_levels(levels: int) -> np.ndarray:
+    """Each level's part in the values at FINE entries for each level: [levels, entries]."""
+    entries = torch.arange((levels - 1) * FINE + 1) / FINE
+    return level_weight(entries, torch.arange(levels)[:, None], True).numpy()
+
+
 @dataclass(frozen=True)
 class Heads:
     sizes: tuple[tuple[int, bool], ...]  # each head's levels, and whether it is continuous
@@ -46,18 +54,16 @@ class Heads:
     def is_one_choice(self) -> bool:
         return len(self.sizes) == 1 and not self.sizes[0][1]
 
-    def _runs(self) -> Iterator[tuple[slice, slice, int, bool]]:
+    @cached_property
+    def _runs(self) -> list[tuple[slice, slice, int, bool]]:
         """Like heads side by side: their entries, their outputs, and their size."""
-        entry = output = 0
+        runs, entry, output = [], 0, 0
         for (levels, continuous), run in groupby(self.sizes):
             count = len(list(run))
-            yield (
-                slice(entry, entry + count),
-                slice(output, output + count * levels),
-                levels,
-                continuous,
-            )
-            entry, output = entry + count, output + count * levels
+            spans = slice(entry, entry + count), slice(output, output + count * levels)
+            runs.append((*spans, levels, continuous))
+            entry, output = spans[0].stop, spans[1].stop
+        return runs
 
     def weights(self, actions: Tensor) -> Tensor:
         """Each output's part in an action's value: [..., heads] -> [..., outputs]."""
@@ -65,7 +71,7 @@ class Heads:
             level_weight(
                 actions[..., entries, None], torch.arange(levels, device=actions.device), kind
             )
-            for entries, _, levels, kind in self._runs()
+            for entries, _, levels, kind in self._runs
         )
         return torch.cat([each.flatten(-2) for each in parts], -1) / len(self.sizes)
 
@@ -77,6 +83,23 @@ class Heads:
         """The best legal action and its value: [..., outputs] -> [..., heads], [...]."""
         actions, values = self._peaks(q, legal)
         return actions, values.mean(-1)
+
+    def candidates(self, q: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Each index's best action and their mean's, for acting, where NumPy is far quicker.
+
+        [indices, outputs] -> the actions [indices + 1, heads], their values [indices, indices + 1].
+        """
+        rows, actions, total = np.concatenate([q, q.sum(0, keepdims=True)]), [], 0
+        for _, outputs, levels, continuous in self._runs:
+            own = rows[:, outputs].reshape(len(rows), -1, levels)
+            if continuous:
+                own = own @ _between_levels(levels)
+            elif legal is not None:
+                own = np.where(legal[outputs].reshape(-1, levels), own, -np.inf)
+            best = own.argmax(-1)
+            total += own[:-1, np.arange(own.shape[1]), best].sum(-1)
+            actions.append(best / FINE if continuous else best)
+        return np.concatenate(actions, 1, dtype=np.float32), total / len(self.sizes)
 
     def level_values(self, q: Tensor, legal: Tensor | None = None) -> Tensor:
         """For each level, the value of the action that takes it and is otherwise the best."""
@@ -93,7 +116,7 @@ class Heads:
 
     def _peaks(self, q: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor]:
         actions, values = [], []
-        for _, outputs, levels, continuous in self._runs():
+        for _, outputs, levels, continuous in self._runs:
             own = q[..., outputs]
             if legal is not None and not continuous:
                 own = own.masked_fill(~legal[..., outputs], -torch.inf)

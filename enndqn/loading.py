@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError
-from enndqn.learning.scaling import ObservationScale
+from enndqn.learning.observation_scale import ObservationScale
+from enndqn.learning.reward_scale import Units
 from enndqn.losses import LOSSES
 from enndqn.memory import Memory
 from enndqn.networks import ENN, blueprint
@@ -41,7 +42,7 @@ def load(path: str | os.PathLike[str], torso: nn.Module | None = None) -> Policy
     load_weights(enn, scale, weights)
     own = checkpoint["enndqn"]["policy"]
     enn.load_state_dict(own["weights"], strict=False)
-    policy = Policy(enn, scale, own["unit"], description, loss, own.get("indices"))
+    policy = Policy(enn, scale, Units(*own["units"]), description, loss, own.get("indices"))
     policy.gaps, policy.usual_reward = own["gaps"], own.get("usual_reward", 0.0)
     policy.longest_episode = own.get("longest_episode", 0)
     policy.settings = checkpoints.settings_of(checkpoint)

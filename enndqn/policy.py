@@ -19,7 +19,8 @@ from enndqn.envs.actions import Choice
 from enndqn.envs.contract import as_reward
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError, require_between
-from enndqn.learning.scaling import ObservationScale
+from enndqn.learning.observation_scale import ObservationScale
+from enndqn.learning.reward_scale import Units
 from enndqn.losses import Loss
 from enndqn.memory import Memory
 from enndqn.networks import ENN
@@ -57,14 +58,14 @@ class Policy(nn.Module):
         self,
         enn: ENN,
         scale: ObservationScale,
-        unit: float,
+        units: Units,
         description: dict[str, Any],
         loss: Loss,
         indices: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.enn = enn.eval().requires_grad_(False)
-        self.scale, self._unit = scale, unit  # of the network's inputs and of its outputs
+        self.scale, self._units = scale, units  # of the network's inputs and of its outputs
         self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
         self.settings: dict[str, Any] = {}  # of the agent that it came from
         self.gaps: dict[str, Any] = {"advantage": 0.0, "masked": False}
@@ -114,7 +115,7 @@ class Policy(nn.Module):
     def sample(self, seed: int | None = None) -> "Policy":
         """One Thompson sample: the policy of a single index. Keep it for a whole episode."""
         index = self._draw(1, seed).to(self.indices.device)
-        policy = Policy(self.enn, self.scale, self._unit, self._description, self._loss, index)
+        policy = Policy(self.enn, self.scale, self._units, self._description, self._loss, index)
         policy.longest_episode = self.longest_episode
         policy.environment, policy.gaps = self.environment, self.gaps
         policy.settings, policy.usual_reward = self.settings, self.usual_reward
@@ -133,11 +134,8 @@ class Policy(nn.Module):
         """
         require_between("num_samples", num_samples, 1)
         q, legal, _ = self._values(observation, self._draw(num_samples, seed), action_mask)
-        return (
-            (self._decisions.table(q, legal, self._advantage(legal)) * self._unit)[:, 0]
-            .cpu()
-            .numpy()
-        )
+        values = self._decisions.table(q, legal, self._advantage(legal))[:, 0]
+        return self._units.restored(values).cpu().numpy()
 
     def forward(
         self, observations: Any, action_mask: Any = None, state: Any = None, reward: Any = None
@@ -164,7 +162,7 @@ class Policy(nn.Module):
         return self._decisions.actions(chosen)
 
     def _predict(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> Prediction:
-        return self._decisions.predict(q, legal, chosen, self._advantage(legal), self._unit)
+        return self._decisions.predict(q, legal, chosen, self._advantage(legal), self._units)
 
     def predictor(self) -> nn.Module:
         """`predict` as a module to export. It returns the four parts and any state as a tuple."""
@@ -236,7 +234,7 @@ class Policy(nn.Module):
         """Write a file for `enndqn.load`, with no replay or optimiser in it."""
         own = {
             "weights": {},
-            "unit": self._unit,
+            "units": tuple(self._units),
             "indices": self.indices,
             "gaps": self.gaps,
             "usual_reward": self.usual_reward,

@@ -106,7 +106,7 @@ def test_bsuite_and_the_neural_bandit_have_their_own_lengths():
 def test_the_prior_is_calibrated_on_the_random_steps(config, scale):
     task = "--env.id mountain_car/0 --model.learning_starts 100 --trainer.max_steps 1"
     agent = fit("run", f"--config {config} {task} --model.enn.prior_scale {scale}").agent
-    x, z = agent.scale(agent.replay.newest_inputs(200)), agent.enn.sample_index(5000)
+    x, z = agent.scale(agent.replay.inputs(agent.replay.newest(200))), agent.enn.sample_index(5000)
     values = agent.enn.prior(x, z) / scale
     assert (values.mean().item(), values.std().item()) == pytest.approx((0, 1), abs=0.1)
 

@@ -61,7 +61,9 @@ def test_a_file_holds_an_array_for_each_part(kind):
     ours, theirs = fit("run", f"{QUICK} {line} --data logs.npz").agent, agent_for(Cue(kind))
     theirs.add_transitions(**arrays)
     assert ours.replay.held().reward.tolist() == arrays["rewards"].tolist()
-    np.testing.assert_array_equal(ours.replay.newest_inputs(30), theirs.replay.newest_inputs(30))
+    np.testing.assert_array_equal(
+        ours.replay.inputs(ours.replay.newest(30)), theirs.replay.inputs(theirs.replay.newest(30))
+    )
 
 
 def test_the_target_honours_logged_masks():

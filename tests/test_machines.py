@@ -22,7 +22,7 @@ from enndqn.experiments.sweep import cluster, local
 from enndqn.experiments.sweep.plan import Sweep
 from enndqn.learning.backends import compiler, cuda
 from enndqn.learning.backends.kernel import jit
-from enndqn.learning.scaling import ObservationScale
+from enndqn.learning.observation_scale import ObservationScale
 from enndqn.networks import Epinet
 from enndqn.networks.priors import calibrate_priors
 from enndqn.runtime import devices, limits, ranks

@@ -155,7 +155,7 @@ def test_in_a_loop_only_an_observation_that_follows_the_last_goes_on_with_the_ep
     agent.observe(b, 1, 1.0, c, False, True)
     agent.observe(c, 1, 1.0, a, False, False)  # after a truncation
     agent.observe(b, 1, 1.0, a, False, False)  # after a reset that the loop did not report
-    firsts = agent.replay.newest_inputs(9)[:, :3].argmax(1)
+    firsts = agent.replay.inputs(agent.replay.newest(9))[:, :3].argmax(1)
     assert firsts.tolist() == [0, 0, 0, 2, 2, 1, 1]
 
 
@@ -209,7 +209,7 @@ def test_a_policy_sees_what_the_agent_did():
         policy.act(seen)
         policy.observe(action, reward)
     policy.act(c)
-    assert torch.cat(read).equal(agent.scale(agent.replay.newest_inputs(3)))
+    assert torch.cat(read).equal(agent.scale(agent.replay.inputs(agent.replay.newest(3))))
 
 
 def test_a_reward_that_is_not_told_is_the_mean_in_training_and_a_line_says_so(capsys):

@@ -67,7 +67,7 @@ def test_a_torso_made_in_python_loads_into_one_like_it(frozen):
 
 def test_a_policy_and_its_export_act_in_a_new_process_as_the_agent_did():
     agent = fit("run", "--config bsuite/epinet --env.id catch/0 --env.max_episodes 60").agent
-    boards = densify(agent.replay.newest_inputs(50), 50)
+    boards = densify(agent.replay.inputs(agent.replay.newest(50)), 50)
     expected = agent.enn(boards, agent.policy().indices).mean(0).argmax(-1).tolist()
     boards = boards.view(50, 10, 5)
     policy = enndqn.load("run/checkpoints/last.ckpt")

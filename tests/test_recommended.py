@@ -320,7 +320,9 @@ def test_minigrid_needs_only_its_id_and_its_view_is_read_as_codes(capsys):
     agent = fit("run", "--env.id MiniGrid-Empty-5x5-v0 --trainer.max_steps 2").agent
     assert capsys.readouterr().err.count("The text at mission is left out") == 1
     assert (agent.learner.backend.name, agent.spaces.size) == ("fused kernel", 4 + 7 * 7 * 3)
-    assert agent.replay.newest_inputs(9)[:, 4:].max() == pytest.approx(np.log(1 + 8) / 4, abs=0.15)
+    assert agent.replay.inputs(agent.replay.newest(9))[:, 4:].max() == pytest.approx(
+        np.log(1 + 8) / 4, abs=0.15
+    )
 
 
 def test_a_run_of_an_earlier_recommended_keeps_its_settings_when_the_same_command_resumes_it():

@@ -114,7 +114,7 @@ def test_storage_widens_as_observations_fill_up_and_loses_nothing():
     vectors = [[i + 1.0] * count + [0.0] * (32 - count) for i, count in enumerate([0, 1, 3, 2, 9])]
     for count, vector in enumerate(vectors, 1):
         replay.add(0, seen(*vector), 0, 0, None)
-        x = replay.newest_inputs(10)
+        x = replay.inputs(replay.newest(10))
         forms.append(x.values.shape[1] if isinstance(x, Sparse) else "dense")
         assert densify(x, 32).tolist() == vectors[:count]
     assert forms == [1, 1, 4, 4, "dense"]

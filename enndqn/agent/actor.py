@@ -19,6 +19,9 @@ from enndqn.settings.groups import Group, setting
 from enndqn.storage.checkpoints import pack, unpack
 
 LONGEST_LOOP = 10_000  # observations that an episode remembers
+LONG_EPISODE = 500  # steps. In a longer one, to come back may be the point, so revisits count less.
+# A trained agent is sure of actions that a new task may have changed, so it tries others at first.
+DOUBT, DOUBT_STEPS = 0.1, 5000
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,13 @@ class Actor:
         self.rng = np.random.default_rng(seed)
         self.indices = torch.stack([self._sample_index(self.generator) for _ in range(copies)])
         self._visited: list[set[int]] = [set() for _ in range(copies)]  # observations' hashes
+        self._lengths = [0] * copies  # of the episodes so far
+        self.doubts_from: int | None = None  # the step at which it took over a trained network
 
     def begin_episode(self, copy: int) -> None:
         self.draw_indices(copy)
         self._visited[copy].clear()
+        self._lengths[copy] = 0
 
     def draw_indices(self, copy: int) -> None:
         self.indices[copy] = self._sample_index(self.generator)
@@ -82,23 +88,23 @@ class Actor:
                 if self.rng.random() < chance:
                     self.draw_indices(copy)
         epsilon = self.settings.chance_of_random_action(step)
+        if self.doubts_from is not None:
+            epsilon = max(epsilon, DOUBT * (1 - (step - self.doubts_from) / DOUBT_STEPS))
         if epsilon == 1:
             return [self._choose(None, each.legal) for each in observations]
         q: Any = values(observations, self.indices)  # [copies, indices, actions]
         if epsilon:
             q = [None if self.rng.random() < epsilon else own for own in q]
-        if chance := self.settings.revisit_epsilon:
-            again = map(self._revisits, self._visited, observations)
-            q = [
-                None if a and self.rng.random() < chance else own
-                for a, own in zip(again, q, strict=True)
-            ]
+        if self.settings.revisit_epsilon:
+            q = [None if self._strays(i, x) else q[i] for i, x in enumerate(observations)]
         return [self._choose(own, each.legal) for own, each in zip(q, observations, strict=True)]
 
-    def _revisits(self, visited: set[int], observation: Observation) -> bool:
+    def _strays(self, copy: int, observation: Observation) -> bool:
         """A greedy agent that is back where it was would only go round again."""
+        visited, self._lengths[copy] = self._visited[copy], self._lengths[copy] + 1
         if (key := observation.checksum(self._lasting)) in visited:
-            return True
+            fading = min(LONG_EPISODE / self._lengths[copy], 1)
+            return self.rng.random() < self.settings.revisit_epsilon * fading
         if len(visited) >= LONGEST_LOOP:
             visited.clear()
         visited.add(key)
@@ -116,11 +122,8 @@ class Actor:
 
     def _choose_entries(self, q: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         """Of too many actions to list, the rule scores each index's best, and their mean's."""
-        heads, values = self._heads, torch.from_numpy(q)
-        rows = torch.cat([values, values.mean(0, keepdim=True)])
-        candidates, _ = heads.greedy(rows, None if legal is None else torch.from_numpy(legal))
-        (ties,) = self._best(q @ heads.weights(candidates).numpy().T).nonzero()
-        return candidates.numpy()[self._any_of(ties)]
+        candidates, values = self._heads.candidates(q, legal)
+        return candidates[self._any_of(self._best(values).nonzero()[0])]
 
     def _draw_entries(self, legal: np.ndarray | None) -> np.ndarray:
         levels, continuous = self._heads.table.T
@@ -155,6 +158,8 @@ class Actor:
             "generator": self.generator.get_state(),
             "rng": self.rng.bit_generator.state,
             "visited": [sorted(each) for each in self._visited],
+            "lengths": list(self._lengths),
+            "doubts_from": self.doubts_from,
             "exploration": pack(self.exploration.state_dict()),
         }
 
@@ -165,6 +170,7 @@ class Actor:
             )
         self.indices.copy_(state["indices"])
         self._visited = [set(each) for each in state["visited"]]
+        self._lengths, self.doubts_from = list(state["lengths"]), state["doubts_from"]
         self.generator.set_state(state["generator"])
         self.rng.bit_generator.state = state["rng"]
         self.exploration.load_state_dict(unpack(state["exploration"]))

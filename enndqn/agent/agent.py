@@ -161,7 +161,7 @@ class Agent(Algorithm):
         state.require_whole(checkpoint)
         saved = checkpoint["enndqn"]
         actor = saved["ranks"][0]["actor"]
-        for each in ("indices", "visited"):  # A loop has one copy of the environment.
+        for each in ("indices", "visited", "lengths"):  # A loop has one copy of the environment.
             actor[each] = actor[each][:1]
         agent = cls.of(
             Spaces.from_data(saved["description"]["spaces"]),

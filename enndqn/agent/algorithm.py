@@ -15,6 +15,7 @@ from enndqn.agent.actor import Actor
 from enndqn.agent.continuity import Continuity
 from enndqn.agent.health import Health
 from enndqn.agent.logs import Logged
+from enndqn.agent.scales import Scales
 from enndqn.agent.settings import Settings
 from enndqn.agent.trace import Trace
 from enndqn.envs.actions import Choice
@@ -22,10 +23,8 @@ from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged, UserError
 from enndqn.heads import Heads
 from enndqn.learning.learner import Learner
-from enndqn.learning.scaling import ObservationScale, RewardScale
 from enndqn.losses import Loss
 from enndqn.networks.priors import calibrate_priors, priors_of
-from enndqn.networks.sparse import without_first
 from enndqn.policy import Policy
 from enndqn.replay.batch import Batch
 from enndqn.replay.ring import Replay
@@ -83,8 +82,8 @@ class Algorithm:
         if first is not None:
             stored, _ = self.loss.stored(self.traces[0].recall(first), 0, 0.0, None)
             self.replay.observations.reserve(stored)
-        self.scale = ObservationScale(width, settings.bear_outliers).to(device)
-        self.reward_scale = RewardScale(settings.bear_outliers)
+        self.scales = Scales(settings, spaces, self.replay, self.loss, ranks)
+        self.scale = self.scales.inputs.to(device)
         self.health = Health(copies)
         self._require_room_for_an_update(learner.weights.inputs)
         lasting = self.memory.lasting if self.memory else 0
@@ -123,7 +122,7 @@ class Algorithm:
         """Line 10. `reached` is None after termination."""
         observation, reached = self.traces[copy].step(observation, action, reward, reached)
         observation, reached = self.loss.stored(observation, action, reward, reached)
-        self.reward_scale.observe(self.replay.clipped(reward))
+        self.scales.observe(reward, reached is None)
         self.replay.add(copy, observation, action, reward, reached)
 
     def remember_logs(self, logs: Sequence[Logged]) -> None:
@@ -149,7 +148,7 @@ class Algorithm:
             goes_on = reached is not None and not each.ends
         self.replay.add_logged(observations, steps)
         for each in logs:
-            self.reward_scale.observe(self.replay.clipped(each.reward))
+            self.scales.observe(each.reward, each.reached is None)
         self.count_steps(len(logs))
         self.health.begin_episode(slice(None), self.steps)
 
@@ -164,40 +163,29 @@ class Algorithm:
         trace.forget()
 
     def count_steps(self, steps: int) -> None:
-        """Line 12. The scale and the prior are calibrated as the random steps end (section 6.2)."""
+        """Line 12. The prior is calibrated as the random steps end (section 6.2)."""
         settings, before = self.settings, self.steps
         self.steps += steps
+        self.scales.follow(before, self.steps)
         if not before < settings.random_steps <= self.steps:
             return
-        # A user's torso may have been trained on observations as they are.
-        if settings.torso is None:
-            recent = without_first(self._newest(1000), self.enn._summary_size)
-            self.scale.fit(recent, self.ranks, settings.normalise_observations)
         if settings.calibrate_prior:
             x, z = self._probe(observations=1000, indices=1000)
             calibrate_priors(self.enn, x, z, self.ranks.average)
         if settings.outweigh_costs:
-            self.reward_scale.weigh_costs(self.replay.held(), self.unit, self.ranks)
+            rewards = self.scales.rewards
+            rewards.weigh_costs(self.replay.held(), self.scales.units.unit, self.ranks)
             for prior in priors_of(self.enn):
-                prior.gain.mul_(self.reward_scale.prior_gain)
+                prior.gain.mul_(rewards.prior_gain)
 
     @property
     def ready(self) -> bool:
         """Whether there is enough data for an update."""
         return self.steps >= self.settings.warm_up_steps and not self.replay.is_empty
 
-    @property
-    def unit(self) -> float:
-        """Of the values that the network learns."""
-        return self.reward_scale.unit if self.settings.normalise_rewards else 1.0
-
     def sample(self) -> Batch:
         """A batch from the replay, in the network's units and in main memory."""
-        rewards, replay = self.reward_scale, self.replay
-        if self.ranks.size > 1:
-            rewards.pool(self.ranks)
-        ceiling = 0.0 if self.settings.cap_values and rewards.best < 0 else math.inf
-        return replay.batch(replay.draw(), self.scale.of_array, self.unit, rewards.limit, ceiling)
+        return self.scales.batch(self.replay.draw())
 
     def learn(self, batch: Batch) -> float:
         """Line 11. Returns the loss."""
@@ -217,7 +205,11 @@ class Algorithm:
 
     @torch.no_grad()
     def _check_health(self) -> None:
-        update, rewards, discount = self.learner.updates, self.reward_scale, self.settings.discount
+        update, rewards, discount = (
+            self.learner.updates,
+            self.scales.rewards,
+            self.settings.discount,
+        )
         self.health.check_loss(update)
         self.health.check_rewards(rewards.largest)
         self.health.check_episodes(self.steps)
@@ -225,9 +217,11 @@ class Algorithm:
             q = self.enn(*self._probe(observations=32, indices=16)).mean(0)
             allowed = -rewards.largest / (1 - discount), max(rewards.best, 0) / (1 - discount)
             scale = max([1.0, *(each.scale for each in priors_of(self.enn))])
-            prior = scale * rewards.prior_gain * self.unit
-            value = self.replay.heads.greedy(q)[1].mean().item() * self.unit
-            self.health.check_values(update, value, allowed, prior)
+            units = self.scales.units
+            value = units.restored(self.replay.heads.greedy(q)[1].mean().item())
+            self.health.check_values(
+                update, value, allowed, scale * rewards.prior_gain * units.unit
+            )
 
     @torch.no_grad()
     def q_std(self) -> float:
@@ -237,19 +231,15 @@ class Algorithm:
     def _probe(self, observations: int, indices: int) -> tuple[Any, Tensor]:
         """Recent inputs, and indices from a generator of their own."""
         generator = Generator().manual_seed(derive(self.settings.seed, "probe"))
-        x = self.learner.weights.readable(self.scale(self._newest(observations)))
+        x = self.replay.inputs(self.replay.newest(observations), self.scale.of_inputs)
+        x = self.learner.weights.readable(tree_map(lambda each: each.to(self.device), x))
         return x, self.enn.sample_index(indices, generator).to(self.device)
-
-    def _newest(self, count: int) -> Any:
-        return tree_map(
-            lambda each: each.to(self.device, copy=True), self.replay.newest_inputs(count)
-        )
 
     def policy(self) -> Policy:
         """A copy of the network as it is now, which acts greedily and does not learn."""
         enn, scale = copying.deepcopy((self.enn, self.scale))
         enn.load_state_dict(self.learner.policy_weights(), strict=False)
-        policy = Policy(enn.cpu(), scale.cpu(), self.unit, self.description, self.loss)
+        policy = Policy(enn.cpu(), scale.cpu(), self.scales.units, self.description, self.loss)
         policy.environment, policy.gaps = self.environment() or None, self.gaps
         policy.settings, policy.usual_reward = self.settings.to_data(), self.usual_reward
         policy.longest_episode = self.longest_episode

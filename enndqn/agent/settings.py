@@ -11,7 +11,6 @@ from enndqn.errors import UserError, require_known, require_unchanged
 from enndqn.exploration import EXPLORATIONS
 from enndqn.learning.learner import LearnerSettings
 from enndqn.learning.optimiser import OPTIMIZERS, SCHEDULERS
-from enndqn.learning.scaling import ScaleSettings
 from enndqn.losses import LOSSES, Loss
 from enndqn.networks.blueprint import NETWORKS, TORSOS, describe
 from enndqn.replay.ring import ReplaySettings
@@ -43,10 +42,15 @@ FROM_RANDOM_STEPS = ("calibrate_prior", "normalise_observations", "bear_outliers
 
 
 @dataclass(frozen=True)
-class Settings(LearnerSettings, ReplaySettings, ActorSettings, ScaleSettings):
+class Settings(LearnerSettings, ReplaySettings, ActorSettings):
     """The fields' defaults are the config `paper`, on which the others build."""
 
     learning_starts: int = setting(128, "Transitions collected before the first update.", 1)
+    normalise_rewards: bool = setting(False, "Learn from rewards in units of the largest so far.")
+    normalise_observations: bool = setting(False, "Standardise each input as the data comes.")
+    bear_outliers: bool = setting(False, "Limit a few huge rewards, and huge observations.")
+    outweigh_costs: bool = setting(False, "Enlarge the prior where only doing nothing is free.")
+    read_grids: bool = setting(False, "Read small grids of bytes as numbers, not as images.")
     joint_actions: int = setting(
         4096, "Combinations of discrete entries that may each have a value of their own.", 1, 65_536
     )

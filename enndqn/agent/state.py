@@ -1,14 +1,12 @@
 """An agent's whole state as data. Its keys are those of a Lightning checkpoint."""
 
 import logging
-import math
 from typing import Any
 
 from torch import nn
 
 from enndqn.agent.algorithm import Algorithm
 from enndqn.errors import Diverged, UserError
-from enndqn.learning.scaling import RewardScale
 from enndqn.loading import load_weights
 from enndqn.storage import checkpoints
 
@@ -24,7 +22,7 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
         "replay": checkpoints.pack(agent.replay.state_dict()),
         "actor": agent.actor.state_dict(),
         "generator": learner.generator.get_state(),
-        "reward_scale": agent.reward_scale.state_dict(),
+        "reward_scale": agent.scales.rewards.state_dict(),
         "loss": checkpoints.pack(agent.loss.state_dict()),
     }
     if agent.memory:
@@ -37,11 +35,12 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
             "settings": agent.settings.to_data(),
             "temperature": float(learner.temperature),
             "steps": agent.steps,
+            "fitted_at": agent.scales.fitted_at,
             "device": agent.device.type,
             "learner": learner.state_dict(),
             "policy": {
                 "weights": learner.policy_weights(),
-                "unit": agent.unit,
+                "units": tuple(agent.scales.units),
                 "gaps": agent.gaps,
                 "usual_reward": agent.usual_reward,
                 "longest_episode": agent.longest_episode,
@@ -66,20 +65,16 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
             f"{saved['description']['spaces']}."
         )
     load_weights(agent.enn, agent.scale, state["state_dict"])
-    agent.steps = saved["steps"]
+    agent.steps, agent.scales.fitted_at = saved["steps"], saved["fitted_at"]
     agent.longest_episode = saved["policy"].get("longest_episode", 0)
     agent.health.begin_episode(slice(None), agent.steps)
     agent.learner.load_state_dict(saved["learner"])
     agent.learner.optimiser.load_state_dict(state)
     _restore_rank(agent, saved["ranks"])
     # A run of format 1 kept no account of its rewards unless it normalised them.
-    clipped, unknown = agent.settings.clip_rewards, agent.reward_scale.best == -math.inf
+    clipped, unknown = agent.settings.clip_rewards, not saved["ranks"][0]["reward_scale"]["count"]
     if saved["settings"].get("clip_rewards", clipped) != clipped or unknown:
-        agent.reward_scale = RewardScale(
-            agent.settings.bear_outliers, agent.reward_scale.prior_gain
-        )
-        for reward in agent.replay.held().reward.tolist():
-            agent.reward_scale.observe(reward)
+        agent.scales.recount()
     if agent.ranks.rank == 0:
         _say_what_moved(agent, saved)
 
@@ -87,7 +82,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
 def _restore_rank(agent: Algorithm, saved: list[dict[str, Any]]) -> None:
     own = saved[agent.ranks.rank % len(saved)]
     replay = checkpoints.unpack(own["replay"])
-    agent.reward_scale.load_state_dict(own["reward_scale"])
+    agent.scales.rewards.load_state_dict(own["reward_scale"])
     agent.loss.load_state_dict(checkpoints.unpack(own["loss"]))
     if agent.ranks.rank < len(saved):
         agent.actor.load_state_dict(own["actor"])

@@ -4,6 +4,7 @@ from typing import Any
 
 from enndqn.agent.algorithm import Algorithm
 from enndqn.errors import UserError, require_unchanged
+from enndqn.learning.reward_scale import Units
 from enndqn.loading import load_weights
 from enndqn.storage import checkpoints
 
@@ -28,11 +29,13 @@ def start_from(agent: Algorithm, source: dict[str, Any], keep_replay: bool) -> N
     agent.learner.load_state_dict({"updates": 0, "target": agent.learner.weights.online.detach()})
     # Its prior is calibrated, and it can do better than random steps.
     agent.steps = agent.settings.random_steps
-    if "ranks" not in saved:
-        agent.reward_scale.inherited = saved["policy"]["unit"] * before["normalise_rewards"]
-        return
-    own = saved["ranks"][agent.ranks.rank % len(saved["ranks"])]
-    agent.reward_scale.load_state_dict(own["reward_scale"])
-    if keep_replay:
-        agent.replay.borrow(checkpoints.unpack(own["replay"]))
-        agent.steps = max(agent.steps, len(agent.replay.held().reward))
+    if before["normalise_rewards"]:
+        agent.scales.rewards.inherit(Units(*saved["policy"]["units"]))
+    if "ranks" in saved:
+        own = saved["ranks"][agent.ranks.rank % len(saved["ranks"])]
+        agent.scales.rewards.prior_gain = own["reward_scale"]["prior_gain"]
+        if keep_replay:
+            agent.replay.borrow(checkpoints.unpack(own["replay"]))
+            agent.steps = max(agent.steps, len(agent.replay.held().reward))
+            agent.scales.recount()
+    agent.scales.fitted_at = agent.actor.doubts_from = agent.steps

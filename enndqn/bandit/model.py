@@ -65,13 +65,13 @@ class RewardModel:
     def rewrite(self, numbers: np.ndarray) -> None:
         """Replace the first inputs of the rows so far, whose scale has changed."""
         if self.count:
-            x = densify(self.replay.newest_inputs(self.count), self.inputs).numpy()
+            x = densify(self.replay.inputs(self.replay.newest(self.count)), self.inputs).numpy()
             x[:, : numbers.shape[1]] = numbers
             for row, vector in enumerate(x):
                 self.replay.observations.write(row, Observation(vector, NO_PIXELS, None))
 
     def calibrate(self) -> None:
-        x = self.learner.weights.readable(self.replay.newest_inputs(256))
+        x = self.learner.weights.readable(self.replay.inputs(self.replay.newest(256)))
         calibrate_priors(self.enn, x, self.indices[:, 0], lambda moments: moments)
 
     def train(self, new_rows: int) -> None:

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 
 
 class Sparse(NamedTuple):
-    """The non-zero entries of each row. Unused slots come last, and hold the value 0."""
+    """The non-zero entries of each row. Slots of one column add up, and unused ones hold 0."""
 
     columns: Tensor  # [batch, slots]
     values: Tensor  # [batch, slots]

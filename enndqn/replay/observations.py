@@ -19,7 +19,7 @@ TRANSITION_BYTES = 28  # what the ring keeps beside each observation
 EMPTY = {"legal": True, "frames": NO_FRAME}  # a new row of each table, where that is not 0
 
 Images = Sequence[tuple[int, int, int]]  # channels, height and width
-Scale = Callable[[np.ndarray], np.ndarray]
+Scale = Callable[[Inputs], Inputs]
 
 
 class ObservationStore:
@@ -64,12 +64,15 @@ class ObservationStore:
         if "legal" in tables:
             tables["legal"][row] = True if legal is None else legal
 
-    def read(self, rows: np.ndarray, scale: Scale) -> tuple[Inputs, Tensor | None, Tensor | None]:
+    def read(
+        self, rows: np.ndarray, scale: Scale | None = None
+    ) -> tuple[Inputs, Tensor | None, Tensor | None]:
         """Their vectors, pixels and masks."""
         taken = {name: table.take(rows, 0) for name, table in self.tables.items()}
-        values = torch.from_numpy(scale(taken["values"]))
+        values = torch.from_numpy(taken["values"])
+        x = Sparse(torch.from_numpy(taken["columns"]), values) if "columns" in taken else values
         return (
-            Sparse(torch.from_numpy(taken["columns"]), values) if "columns" in taken else values,
+            x if scale is None else scale(x),
             torch.from_numpy(self._frames.take(taken["frames"])) if self.pixels else None,
             torch.from_numpy(taken["legal"]) if "legal" in taken else None,
         )

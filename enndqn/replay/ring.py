@@ -18,6 +18,7 @@ from enndqn.replay.observations import Images, ObservationStore, Scale
 from enndqn.settings.groups import Group, setting
 
 NO_ACTION = -1
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 LOGGED_SHARE = (0.1, 0.5)  # the least and the most of a batch, once there are other transitions
 
 
@@ -175,17 +176,20 @@ class Replay:
     def batch(
         self,
         first: np.ndarray,
-        scale: Scale = np.asarray,
+        scale: Scale | None = None,
         unit: float = 1.0,
         limit: float | None = None,
         ceiling: float = math.inf,
+        offset: float = 0.0,
     ) -> Batch:
-        """The sequences from these rows on. Each reward is held to ±`limit`, and put in units."""
+        """Sequences from these rows on. Rewards less `offset` are held to ±`limit`, in units."""
         steps, rows = self.transitions, np.empty((self.settings.n_steps + 1, len(first)), np.int64)
         rows[0] = first
         for step in range(1, len(rows)):
             rows[step] = steps.successor[rows[step - 1]]
         reward, discount = steps.reward[rows[:-1]], steps.discount[rows[:-1]]
+        if offset:  # which no row past the end of a record earns
+            reward -= np.float32(offset) * (discount < 1)
         reward = reward if limit is None else reward.clip(-limit, limit)
         if self.steps < len(reward):
             rows, discount = rows[[0, -1]], discount.cumprod(0)
@@ -203,12 +207,20 @@ class Replay:
         rows = rows[self.transitions.action[rows, 0] >= 0]
         return Transitions(*(column[rows] for column in self.transitions))
 
-    def newest_inputs(self, limit: int) -> Inputs:
-        """If the ring has too few, logged ones make up the number, evenly spread."""
+    def newest(self, limit: int) -> np.ndarray:
+        """Rows. If the ring has too few, logged ones make up the number, evenly spread."""
         rows = np.arange(self._cursor - min(limit, self._used), self._cursor) % self.rows
         more = min(limit - len(rows), self._logged)
-        logged = self.rows + np.arange(more) * self._logged // max(more, 1)
-        return to_inputs(*self.observations.read(np.concatenate([rows, logged]), np.asarray)[:2])
+        return np.concatenate([rows, self.rows + np.arange(more) * self._logged // max(more, 1)])
+
+    def spread(self, limit: int) -> np.ndarray:
+        """Rows from all over, by steps that no episode's length can fall in with."""
+        rows = self._rows_in_use()
+        places = np.arange(limit) * GOLDEN_RATIO % 1 * len(rows)
+        return rows if len(rows) <= limit else rows[places.astype(np.int64)]
+
+    def inputs(self, rows: np.ndarray, scale: Scale | None = None) -> Inputs:
+        return to_inputs(*self.observations.read(rows, scale)[:2])
 
     def _rows_in_use(self) -> np.ndarray:
         return np.concatenate([np.arange(self._used), self.rows + np.arange(self._logged)])

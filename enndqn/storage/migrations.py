@@ -1,7 +1,10 @@
 """Brings what each earlier format stored to the next."""
 
+import math
 from collections.abc import Callable
 from typing import Any
+
+import torch
 
 # What `recommended` meant in format 1, beside its network.
 FIRST_RECOMMENDED = {
@@ -58,17 +61,25 @@ def _from_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     saved = checkpoint["enndqn"] | {
         "policy": _renamed(checkpoint["enndqn"]["policy"], widening="gaps")
     }
+    saved["policy"]["units"] = (saved["policy"].pop("unit"), 0.0, 1.0)
+    saved["fitted_at"] = 0
+    # Its scale was fixed when the random steps ended.
+    settings = {"random_steps": 100} | saved["settings"]
+    fixed = saved.get("steps", math.inf) >= settings["random_steps"]
+    weights = checkpoint["state_dict"] | {"scale.steps": torch.tensor(math.inf if fixed else 0.0)}
     description = saved["description"]
     saved["description"] = description | {"spaces": _spaces_from_2(description["spaces"])}
     if "ranks" in saved:
+        fresh = {"lengths": [0] * len(saved["ranks"][0]["actor"]["indices"]), "doubts_from": None}
         saved["ranks"] = [
             own
             | {"replay": _replay_from_2(own["replay"])}
-            | {"reward_scale": _renamed(own["reward_scale"], hope="prior_gain")}
+            | {"actor": own["actor"] | fresh}
+            | {"reward_scale": _rewards_from_2(own["reward_scale"])}
             for own in saved["ranks"]
         ]
     config = {"config": {"base": "paper"} | checkpoint["config"]} if "config" in checkpoint else {}
-    return checkpoint | {"enndqn": saved} | config
+    return checkpoint | {"enndqn": saved, "state_dict": weights} | config
 
 
 def _spaces_from_2(spaces: dict[str, Any]) -> dict[str, Any]:
@@ -78,6 +89,20 @@ def _spaces_from_2(spaces: dict[str, Any]) -> dict[str, Any]:
     high = tuple(low + count - 1 for low, count in zip(old["starts"], old["counts"], strict=True))
     leaf = (old["shape"], old["dtype"], old["starts"], high, 0)
     return {"fields": spaces["fields"], "choices": {"leaves": (leaf,), "layout": 0, "joint": True}}
+
+
+def _rewards_from_2(old: dict[str, float]) -> dict[str, Any]:
+    """It kept the best and the largest, with and without an outlier, and took out no offset."""
+    best, largest, seen = old["best"], old["largest"], old["best"] > -math.inf
+    usual_best, usual = old.get("usual_best", best), old.get("usual_largest", largest)
+    return {
+        "highest": [best, *[max(usual_best, -usual)] * 5] * seen,
+        "lowest": [-largest, *[-usual] * 5] * seen,
+        "count": 128 * seen,
+        "steps": (True, True),
+        "prior_gain": old.get("hope", 1.0),
+        "inherited": None,
+    }
 
 
 def _replay_from_2(replay: dict[str, Any]) -> dict[str, Any]:
