@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import torch
 
 from benchmarks.timing import Rounds, peer, prepare, spread, time_fit
 from enndqn.agent.settings import Settings
 from enndqn.callbacks.checkpointer import Checkpointer
 from enndqn.envs.copies import Copy, Step
 from enndqn.envs.recipe import Recipe
+from enndqn.heads import Heads
 from enndqn.replay.ring import Replay
 from enndqn.storage import checkpoints
 
@@ -45,9 +45,8 @@ def run_length() -> None:
 def large_replay(transitions: int = 1_000_000) -> None:
     env = Copy(Recipe("bsuite/deep_sea-v0", {"size": 100}).make(), seed=0)
     observation, before = env.begin(), psutil.Process().memory_info().rss
-    replay = Replay(
-        Settings(replay_size=transitions), env.spaces.size, [], 1, torch.device("cpu"), 0
-    )
+    heads = Heads(env.spaces.choices.heads)
+    replay = Replay(Settings(replay_size=transitions), env.spaces.size, [], heads, 1, 0)
     for action in np.random.default_rng(0).integers(2, size=transitions).tolist():
         step = env.advance(action)
         assert isinstance(step, Step)

@@ -4,7 +4,8 @@ model:
   enn:
     class_path: enndqn.networks.Epinet
     init_args:
-      hidden: [64, 64]
+      hidden: [128, 64]
+      layer_norm: true
       epinet_hidden: [64]
       index_dim: 4
       sphere: true
@@ -15,6 +16,7 @@ model:
   acting_indices: 2
   redraw_chance: 0.01
   revisit_epsilon: 0.3
+  action_noise: 0.2
   n_steps: 3
   cut_gap: 0.1
   advantage: 0.5

@@ -40,7 +40,7 @@ class Actions:
     joint: bool = True  # One head has a level for each combination; or else each entry has a head.
 
     @classmethod
-    def of(cls, space: Space, joint_actions: int = 4096, levels: int = 5) -> "Actions":
+    def of(cls, space: Space, joint_actions: int = 4096, levels: int = 3) -> "Actions":
         leaves: list[Leaf] = []
         layout = _layout(space, leaves, levels)
         apart = cls(tuple(leaves), layout, joint=False)
@@ -95,12 +95,13 @@ class Actions:
 
     @cached_property
     def arrays(self) -> dict[str, np.ndarray]:
-        """What `values` reads: each entry's bounds and step, and any combinations' levels."""
+        """What `values` reads: each entry's bounds, step and last level, and any combinations."""
         low, high = (np.concatenate([leaf[side] for leaf in self.leaves]) for side in (2, 3))
-        step = (high - low) / np.maximum(np.array(self._counts) - 1, 1)
+        last = np.array(self._counts) - 1
+        step = (high - low) / np.maximum(last, 1)
         wide = any(leaf.dtype == "float64" for leaf in self.leaves)
         dtype = np.float64 if wide or max(*abs(low), *abs(high)) > 2**23 else np.float32
-        arrays = {"low": low, "high": high, "step": step}
+        arrays = {"low": low, "high": high, "step": step, "last": last}
         arrays |= {"combinations": self._combinations} if self.joint else {}
         return {name: each.astype(dtype) for name, each in arrays.items()}
 
@@ -122,7 +123,10 @@ class Actions:
     def values(self, arrays: Mapping[str, Any], choices: Any, cast: Callable[..., Any]) -> Any:
         """`decode`, for NumPy or for a batch of tensors. `cast` gives a part its leaf's dtype."""
         levels = arrays["combinations"][choices] if self.joint else choices
-        entries = (arrays["low"] + levels * arrays["step"]).clip(max=arrays["high"])
+        entries = arrays["low"] + levels * arrays["step"]
+        # Rounding may leave the last level on either side of its bound.
+        entries = entries + (levels == arrays["last"]) * arrays["step"]
+        entries = entries.clip(max=arrays["high"])
         parts, start = [], 0
         for leaf in self.leaves:
             part = entries[..., start : start + len(leaf.low)]

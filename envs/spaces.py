@@ -130,7 +130,7 @@ class Reading(NamedTuple):
 
     grids: bool = False  # A small array of bytes holds codes, as MiniGrid's view does.
     joint_actions: int = 4096
-    action_levels: int = 5
+    action_levels: int = 3
 
 
 @dataclass(frozen=True)

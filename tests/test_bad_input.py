@@ -43,7 +43,7 @@ def refusal(capsys):
         ("fit catch/0", "--name value"),
         ("fit --env.kwargs '{depth: 3}'", "does not take env.kwargs"),
         ("fit --env.wrappers [os.system]", "not a gymnasium.Wrapper"),
-        ("fit --env.id Pendulum-v1", "gymnasium.wrappers.DiscretizeAction"),
+        ("fit --model.action_levels 4", "action_levels must be odd"),
         ("fit --model.enn.index_dim 1e9", "index_dim must be from 1 to 1000"),
         ("fit --model.enn.hidden [1000000,1000000]", "A layer of the network would take"),
         ("fit --model.enn hypermodel --model.enn.hidden [1000000,1000000]", "A layer of the"),

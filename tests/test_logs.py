@@ -79,7 +79,7 @@ def test_logs_outlive_the_replay_and_set_the_scales():
     agent = agent_for(Walk(), replay_size=200, n_steps=1, batch_size=4000)
     arrays = played(Walk(), 10)
     agent.add_transitions(**arrays | {"rewards": np.full(10, 7.0)})
-    assert agent.unit == 7 and agent.scale.standardises
+    assert agent.scales.units.unit == 7 and agent.scale.standardises
     for _ in range(500):
         agent.observe([0, 1], 0, 0.0, [1, 1], True, False)
     assert (agent.sample().reward == 7).float().mean() == pytest.approx(0.1, abs=0.025)

@@ -90,16 +90,17 @@ class LikeApples(TorchDispatchMode):
         if function is torch.ops.aten._to_copy.default and kwargs.get("device") == torch.device(
             "cpu"
         ):
-            return 100 * torch.rand(args[0].shape)
+            return 1 + torch.rand(args[0].shape)
         result = function(*args, **kwargs)
         assert not (torch.is_tensor(result) and result.is_meta and result.dtype == torch.float64)
         return result
 
 
 def test_statistics_need_no_float64_on_the_device():
-    x, enn, scale = torch.ones(9, 3, device="meta"), Epinet(3, 2).to("meta"), ObservationScale(3)
+    x, enn = torch.ones(9, 3, device="meta"), Epinet(3, 2).to("meta")
+    scale = ObservationScale(3).to("meta")
     with LikeApples():
-        scale.fit(x)
+        scale.fit(torch.rand(9, 3), torch.ones(3, dtype=torch.bool))
         calibrate_priors(enn, x, torch.ones(5, 2, device="meta"), ranks.ALONE.average)
     assert scale.standardises
 

@@ -225,7 +225,7 @@ def test_a_run_that_starts_from_a_policy_keeps_its_unit_and_makes_up_no_reward()
     source = fit("source", task).agent
     source.policy().save("best.ckpt")
     agent = fit("run", f"{task} --init_from best.ckpt").agent
-    assert (agent.unit, agent.reward_scale.best) == (source.unit, -1)
+    assert (agent.scales.units, agent.scales.rewards.best) == (source.scales.units, -1)
 
 
 def test_under_clipped_rewards_an_evaluation_gives_the_tasks_own_score_too():

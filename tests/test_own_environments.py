@@ -121,7 +121,7 @@ FRAMES = spaces.Box(0, 255, (8, 8, 1), np.uint8)
         ({"pay": lambda *_: None}, "reward must be a single value"),
         ({"info": lambda _: {"action_mask": [0, -np.inf]}}, "0 for illegal and 1 for legal"),
         ({"info": lambda _: {"action_mask": [1]}}, r"must be \(2,\)"),
-        ({"action_space": spaces.MultiBinary(13)}, "8,192 combinations, and the limit is 4,096"),
+        ({"action_space": spaces.MultiBinary(600)}, "600 entries"),
     ],
 )
 @pytest.mark.parametrize("wrapped", [False, True])
@@ -135,14 +135,6 @@ def test_what_differs_from_its_space_only_in_type_is_read_rightly():
     own = {"pay": lambda *_: np.array([2.0]), "show": lambda _: np.full((8, 8, 1), 255.0)}
     copy = Copy(Scripted(observation_space=FRAMES, **own), seed=0)
     assert (copy.begin().pixels.min(), copy.advance(0).reward) == (255, 2)
-
-
-def test_the_wrapper_that_is_offered_for_a_box_of_actions_works():
-    with pytest.raises(UserError) as raised:
-        fit("refused", "--env.id Pendulum-v1")
-    mend = str(raised.value).partition("Add ")[2].rstrip(".")
-    run = fit("run", f"--env.id Pendulum-v1 {QUICK} {mend} --trainer.max_steps 1")
-    assert run.agent.spaces.actions == 5
 
 
 def test_a_regret_of_nan_leaves_valid_json():

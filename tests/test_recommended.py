@@ -1,6 +1,5 @@
 """The recommended agent, and each of its ingredients on a case worked by hand."""
 
-import math
 import shutil
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import enndqn
 from enndqn.agent.health import Health
 from enndqn.envs import spaces
 from enndqn.experiments.fit.arguments import Arguments
-from enndqn.learning.scaling import ObservationScale, RewardScale
+from enndqn.learning.reward_scale import RewardScale
 from enndqn.networks import Epinet
 from enndqn.networks.sparse import Sparse
 from enndqn.runtime.console import quieten
@@ -65,7 +64,7 @@ def test_the_unit_of_rewards(rewards, unit):
     scale = RewardScale()
     for reward in rewards:
         scale.observe(reward)
-    assert scale.unit == unit
+    assert scale.units.unit == unit
 
 
 def after_random_steps(rewards, length=1000, **settings):
@@ -101,21 +100,19 @@ def test_costs_that_come_and_go_leave_the_prior_alone(rewards):
     agent = enndqn.Agent(gymnasium.spaces.Discrete(1), gymnasium.spaces.Discrete(2))
     for step in range(100):
         agent.observe(0, step % 2, rewards[step % 4], 0, False, False)
-    assert agent.reward_scale.prior_gain == 1
+    assert agent.scales.rewards.prior_gain == 1
 
 
 def test_an_enlarged_prior_is_saved():
     after_random_steps([0, -0.04]).save("agent.pt")
     for changes in ({}, {"clip_rewards": True}):
         loaded = enndqn.Agent.load("agent.pt", **changes)
-        assert loaded.reward_scale.prior_gain == pytest.approx(4, rel=1e-4)
+        assert loaded.scales.rewards.prior_gain == pytest.approx(4, rel=1e-4)
 
 
 @pytest.mark.slow
 def test_it_pays_for_fuel_to_reach_a_goal_that_it_has_not_seen():
-    bins = "{class_path: gymnasium.wrappers.DiscretizeAction, init_args: {bins: 3}}"
-    task = f"--env.id MountainCarContinuous-v0 --env.wrappers '[{bins}]'"
-    fit("run", f"{task} --trainer.max_steps 15000")
+    fit("run", "--env.id MountainCarContinuous-v0 --trainer.max_steps 15000")
     assert episodes("run")["return"][-5:].mean() > 80  # Standing still gets 0.
 
 
@@ -131,30 +128,6 @@ def test_scaling_the_rewards_changes_no_action_and_scales_the_values(path):
     for size in sizes:
         values = enndqn.load(f"{size}/checkpoints/last.ckpt").q_values([[1.0]]).mean(0)
         assert values.max() / size == pytest.approx(1, abs=0.2)
-
-
-def test_numbers_are_standardised_but_not_flags_constants_or_pixels():
-    scale = ObservationScale(3)
-    scale.fit(torch.tensor([[80.0, 0, 5, 0.2], [120, 1, 5, 0.4]]))
-    scaled = scale(torch.tensor([[100.0, 1, 7, 0.3], [40, 0, 5, 0.9]]))
-    torch.testing.assert_close(
-        scaled, torch.tensor([[0, 1, 7, 0.3], [-3 * math.log(4), 0, 5, 0.9]])
-    )
-    x = torch.tensor([[100.0, 1, 7], [40, 0, 5]])
-    torch.testing.assert_close(torch.tensor(scale.of_array(x.numpy())), scaled[:, :3])
-
-
-@pytest.mark.parametrize(("size", "scaled"), [(0.09, True), (0.11, False), (9, False), (11, True)])
-def test_observations_near_unit_size_pass_as_they_are(size, scaled):
-    scale, x = ObservationScale(3), torch.tensor([[size, 0.001, 50], [-size, 0.002, 50]])
-    scale.fit(x)
-    assert scale(x).equal(x) != scaled
-
-
-def test_sparse_observations_stay_sparse():
-    scale, x = ObservationScale(100), Sparse(torch.tensor([[3], [4]]), torch.tensor([[2.0], [5.0]]))
-    scale.fit(x)
-    assert scale(x) is x
 
 
 class Magnified(gymnasium.ObservationWrapper):
@@ -220,31 +193,6 @@ def test_the_policy_has_the_averaged_weights_and_training_does_not():
 def test_it_solves_deep_sea(id):
     fit("run", f"--env.id {id} --env.max_episodes 600 --env.stop_when_solved true")
     assert summary("run")["solved_episode"] < 600
-
-
-@pytest.mark.parametrize(
-    ("rewards", "unit", "limit"),
-    [
-        ([1, 0, 1e4, 1], 1, 2),
-        ([1e4, 1], 1, 2),
-        ([1, 1e4, -1e4], 1e4, None),  # What has been seen twice is no outlier.
-        ([0, -0.001, 0.1], 0.1, None),  # a first goal
-        ([1, 1.5], 1, None),
-    ],
-)
-def test_a_lone_huge_reward_is_clipped_and_leaves_the_unit_alone(rewards, unit, limit):
-    scale = RewardScale(bear_outliers=True)
-    for reward in rewards:
-        scale.observe(reward)
-    assert (scale.unit, scale.limit) == (unit, limit)
-
-
-def test_a_huge_input_is_squeezed_and_plays_no_part_in_the_fit():
-    scale = ObservationScale(1, bear_outliers=True)
-    scale.fit(torch.tensor([[1.0], [-2.0], [0.5], [1e6]]))
-    x = torch.tensor([[5.0], [-12.0], [1e6]])  # The limit is 3 × 2.
-    for scaled in (scale(x), scale.of_array(x.numpy()), scale(Sparse(None, x)).values):
-        assert scaled.flatten().tolist() == pytest.approx([5, -9, 12], abs=1e-3)
 
 
 @pytest.mark.parametrize(

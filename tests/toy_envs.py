@@ -204,6 +204,66 @@ class Recall(gymnasium.Env):
         return np.float32([self.time / 6, 0]), reward, self.time == 6, False, {}
 
 
+class Dials(gymnasium.Env):
+    """One step. Each dial, from 2 to 6, has a best place inside that depends on the state.
+
+    With `coupling`, each dial's best place also moves with the error of the one before it.
+    """
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, dials=2, coupling=0.0):
+        self.action_space, self.coupling = spaces.Box(2, 6, (dials,)), coupling
+        angles = np.linspace(0, 5, dials)
+        self.slopes = np.stack([np.cos(angles), np.sin(angles)])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.seen, {}
+
+    def best(self, seen):
+        return 4.2 + seen @ self.slopes
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        error = action - self.best(self.seen)
+        error[1:] -= self.coupling * error[:-1]
+        return self.seen, -float(np.square(error).mean()), True, False, {}
+
+
+class Cockpit(gymnasium.Env):
+    """Three steps with an action of every kind. The state's gear pays, and the next is illegal."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Dict(
+        gear=spaces.Discrete(3, start=1),
+        hands=spaces.Tuple([spaces.Box(-1, 3, (1, 2), np.float64), spaces.MultiBinary(2)]),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.move()
+
+    def move(self):
+        self.state = int(self.np_random.integers(3))
+        gears = np.int8(np.arange(3) != (self.state + 1) % 3)
+        self.mask = np.concatenate([gears, np.int8([1, 1, 0, 1])])
+        return self.state, {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        gear, (sticks, switches) = action["gear"] - 1, action["hands"]
+        assert self.mask[gear] and switches[1], "an illegal action"
+        reward = (gear == self.state) + switches[0] - np.square(sticks - 2).mean() / 4
+        self.time += 1
+        state, info = self.move()
+        return state, reward, self.time == 3, False, info
+
+
+gymnasium.register("Toy/Dials-v0", Dials)
+gymnasium.register("Toy/Cockpit-v0", Cockpit)
 gymnasium.register("Toy/Recall-v0", Recall)
 gymnasium.register("Toy/Chain-v0", Chain)
 gymnasium.register("Toy/Scripted-v0", Scripted, max_episode_steps=5)

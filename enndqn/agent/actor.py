@@ -22,6 +22,7 @@ LONGEST_LOOP = 10_000  # observations that an episode remembers
 LONG_EPISODE = 500  # steps. In a longer one, to come back may be the point, so revisits count less.
 # A trained agent is sure of actions that a new task may have changed, so it tries others at first.
 DOUBT, DOUBT_STEPS = 0.1, 5000
+NOISY_STEPS = 10_000  # after which the noise on continuous entries falls as 1 / √steps
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class ActorSettings(Group):
     redraw_chance: float = setting(0.0, "Chance at each step that they are drawn anew.", 0, 1)
     revisit_epsilon: float = setting(
         0.0, "Chance of a random action at an observation that the episode has had before.", 0, 1
+    )
+    action_noise: float = setting(
+        0.0, "Deviation of the noise on a continuous entry at first, as a share of its range.", 0, 1
     )
     random_steps: int = setting(100, "Steps at the start that take random actions.")
     epsilon: float = setting(0.0, "Chance of a random action.", 0, 1)
@@ -91,13 +95,14 @@ class Actor:
         if self.doubts_from is not None:
             epsilon = max(epsilon, DOUBT * (1 - (step - self.doubts_from) / DOUBT_STEPS))
         if epsilon == 1:
-            return [self._choose(None, each.legal) for each in observations]
+            return [self._choose(None, each.legal, step) for each in observations]
         q: Any = values(observations, self.indices)  # [copies, indices, actions]
         if epsilon:
             q = [None if self.rng.random() < epsilon else own for own in q]
         if self.settings.revisit_epsilon:
             q = [None if self._strays(i, x) else q[i] for i, x in enumerate(observations)]
-        return [self._choose(own, each.legal) for own, each in zip(q, observations, strict=True)]
+        pairs = zip(q, observations, strict=True)
+        return [self._choose(own, each.legal, step) for own, each in pairs]
 
     def _strays(self, copy: int, observation: Observation) -> bool:
         """A greedy agent that is back where it was would only go round again."""
@@ -110,20 +115,25 @@ class Actor:
         visited.add(key)
         return False
 
-    def _choose(self, q: np.ndarray | None, legal: np.ndarray | None) -> Choice:
+    def _choose(self, q: np.ndarray | None, legal: np.ndarray | None, step: int) -> Choice:
         """With no values, every legal action is a tie."""
         if not self._heads.is_one_choice:
-            return self._draw_entries(legal) if q is None else self._choose_entries(q, legal)
+            return self._draw_entries(legal) if q is None else self._choose_entries(q, legal, step)
         ties = self._actions if legal is None else legal.nonzero()[0]
         if q is not None:
             best = self._best(q if legal is None else q[:, ties]).nonzero()[0]
             ties = best if legal is None else ties[best]
         return self._any_of(ties)
 
-    def _choose_entries(self, q: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    def _choose_entries(self, q: np.ndarray, legal: np.ndarray | None, step: int) -> np.ndarray:
         """Of too many actions to list, the rule scores each index's best, and their mean's."""
         candidates, values = self._heads.candidates(q, legal)
-        return candidates[self._any_of(self._best(values).nonzero()[0])]
+        entries = candidates[self._any_of(self._best(values).nonzero()[0])]
+        # Indices soon agree on a peak, and only actions beside it show which way it should move.
+        noise = self.settings.action_noise * min(NOISY_STEPS / max(step, 1), 1) ** 0.5
+        levels, continuous = self._heads.table.T
+        entries += self.rng.standard_normal(len(entries)) * (noise * continuous * (levels - 1))
+        return entries.clip(0, levels - 1).astype(np.float32)
 
     def _draw_entries(self, legal: np.ndarray | None) -> np.ndarray:
         levels, continuous = self._heads.table.T

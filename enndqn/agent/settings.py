@@ -54,7 +54,7 @@ class Settings(LearnerSettings, ReplaySettings, ActorSettings):
     joint_actions: int = setting(
         4096, "Combinations of discrete entries that may each have a value of their own.", 1, 65_536
     )
-    action_levels: int = setting(5, "Values learned along each continuous entry; odd.", 3, 65)
+    action_levels: int = setting(3, "Values learned along each continuous entry; odd.", 3, 65)
 
     def __post_init__(self) -> None:
         super().__post_init__()

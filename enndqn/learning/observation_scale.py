@@ -1,7 +1,6 @@
 """Brings each input to the size that the network and its prior are made for, as the data comes."""
 
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from enndqn.networks.sparse import Inputs, Sparse, densify
 from enndqn.runtime.ranks import ALONE, Ranks
 
 SPREAD = 3.0  # Larger inputs let a small network learn sharp changes in value sooner.
-GAIN = float(os.environ.get("GAIN", 0.5))  # for one standard deviation, before the logarithm
+GAIN = 0.5  # for one standard deviation, before the logarithm
 UNREAD = 1e-30  # the gain of an input that has been constant so far
 INPUT_LIMIT = 3.0  # times the largest usual input. Past it, inputs approach twice that.
 OUTLIERS = 0.02  # the share at each end of a sample that gives way to the next value
@@ -46,7 +45,7 @@ class ObservationScale(nn.Module):
 
     def fit(self, x: Inputs, numbers: Tensor, new_steps: int = 1, ranks: Ranks = ALONE) -> None:
         """Move towards a sample in main memory. Only the inputs that are `numbers` may change."""
-        if (rate := min(FOLLOWS * new_steps / self.steps.add_(new_steps).item(), 1.0)) == 0:
+        if (rate := min(FOLLOWS * new_steps / self.steps.add_(new_steps).cpu().item(), 1.0)) == 0:
             return
         width, values = len(self.mean), x if isinstance(x, Tensor) else x.values
         beyond_flags = (values != 0) & (values.abs() != 1)
