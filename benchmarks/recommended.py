@@ -29,8 +29,7 @@ class Task:
 
     @classmethod
     def after(cls, steps: int, env: str, **settings: Any) -> "Task":
-        """128 steps come before the first update."""
-        return cls(env, "mean_return", {"trainer.max_steps": steps - 128} | settings)
+        return cls(env, "mean_return", {"env.max_steps": steps} | settings)
 
     def jobs(self, out: Path, changes: dict[str, Any]) -> list[Job]:
         settings = self.settings | changes
@@ -38,7 +37,7 @@ class Task:
 
     def result(self, folder: RunFolder) -> float:
         if self.measure == "mean_return":
-            return enndqn.evaluate(enndqn.load(folder.last), max_episode_steps=500)["mean_return"]
+            return enndqn.evaluate(enndqn.load(folder.last), max_episode_steps=1000)["mean_return"]
         value = folder.read_summary()[self.measure]
         ran_out = self.measure == "episodes" and value == self.settings["env.max_episodes"]
         return float("inf") if value is None or ran_out else value
@@ -55,15 +54,22 @@ RESCALED = {
     "class_path": "gymnasium.wrappers.RescaleObservation",
     "init_args": {"min_obs": 0, "max_obs": 1000},
 }
-THREE_FORCES = {"class_path": "gymnasium.wrappers.DiscretizeAction", "init_args": {"bins": 3}}
 ONE_UPDATE = {"trainer.max_steps": 1, "model.compile": False}
 LIMIT = {"env.max_episodes": 2000}
 TARGETS = {
+    "Hopper": Task.after(100_000, "Hopper-v5"),
+    "Pendulum": Task.after(15_000, "Pendulum-v1"),
+    "MountainCarContinuous": Task.after(50_000, "MountainCarContinuous-v0"),
+    "LunarLanderContinuous": Task.after(100_000, "LunarLanderContinuous-v3"),
+    "DeepSea 30": Task("deep_sea/10", "solved_episode", LIMIT, seeds=6),
+    "CliffWalking": Task.after(20_000, "CliffWalking-v1"),
+    "LunarLander": Task.after(100_000, "LunarLander-v3"),
     "DeepSea 50": Task("deep_sea/20", "solved_episode", LIMIT, seeds=5),
-    "stochastic DeepSea 30": Task("deep_sea_stochastic/10", "solved_episode", LIMIT, seeds=10),
     "CartPole": Task.after(50_000, "CartPole-v1"),
-    "Acrobot": Task.after(100_000, "Acrobot-v1"),
     "MountainCar": Task.after(120_000, "MountainCar-v0"),
+    "Taxi": Task.after(40_000, "Taxi-v4"),
+    "Acrobot": Task.after(100_000, "Acrobot-v1"),
+    "stochastic DeepSea 30": Task("deep_sea_stochastic/10", "solved_episode", LIMIT, seeds=10),
     "DeepSea 100": Task("bsuite/deep_sea-v0", "episodes", GREEDY_100),
 }
 PROBES = {
@@ -77,7 +83,7 @@ PROBES = {
     "MiniGrid": Task.after(15_000, "MiniGrid-Empty-8x8-v0"),
     "outlier": Task.after(3000, "benchmarks.toys:Outlier-v0"),
     "river": Task.after(4000, "benchmarks.toys:River-v0"),
-    "fuel": Task.after(12_000, "MountainCarContinuous-v0", **{"env.wrappers": [THREE_FORCES]}),
+    "fuel": Task.after(12_000, "MountainCarContinuous-v0"),
     "MiniGrid's cost": Task("MiniGrid-Empty-8x8-v0", "flops_per_update", ONE_UPDATE, seeds=1),
 }
 # Each goes back to the paper's setting, on the tasks that it is there for.

@@ -89,7 +89,8 @@ class Heads:
 
         [indices, outputs] -> the actions [indices + 1, heads], their values [indices, indices + 1].
         """
-        rows, actions, total = np.concatenate([q, q.sum(0, keepdims=True)]), [], 0
+        rows, actions = np.concatenate([q, q.sum(0, keepdims=True)]), []
+        total = np.zeros((len(q), len(rows)), np.float32)
         for _, outputs, levels, continuous in self._runs:
             own = rows[:, outputs].reshape(len(rows), -1, levels)
             if continuous:

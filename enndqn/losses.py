@@ -113,10 +113,9 @@ class TemporalDifference(Loss):
             chosen, _ = heads.greedy(chooser, None if legal is None else legal[1:])
             best[-steps:] = heads.value(q[:, -steps:], chosen).unbind(1)
         unread = [None] * first
-        targets = returns.td_target(
-            *([*unread, *best], [*unread, *taken], batch.actions[..., 0], batch.rewards),
-            *(batch.discounts, steps, settings.cut_gap, settings.advantage, batch.ceiling),
-        )
+        record = [*unread, *best], [*unread, *taken], batch.actions[..., 0], batch.rewards
+        strengths = settings.cut_gap, settings.advantage, batch.ceiling
+        targets = returns.td_target(*record, batch.discounts, steps, *strengths)
         return targets if batch.noise is None else targets + z @ batch.noise.T
 
 

@@ -8,12 +8,13 @@ import torch
 from enndqn.agent.actor import Actor
 from enndqn.agent.settings import Settings
 from enndqn.envs.spaces import Observation
+from enndqn.heads import Heads
 from enndqn.networks import Epinet
 from tests.driving import PLAIN, QUICK, episodes, fit
 
 
 def shares(q, epsilon=0.0, legal=None):
-    actor = Actor(Epinet(1, 4), Settings(epsilon=epsilon), actions=4, copies=1, seed=0)
+    actor = Actor(Epinet(1, 4), Settings(epsilon=epsilon), Heads(((4, False),)), copies=1, seed=0)
     observation = Observation(np.zeros(1), np.zeros(0), legal and np.array(legal, bool))
     counts = Counter(
         actor.act([observation], lambda *_: np.array([[q]], float), step=100)[0]
@@ -53,7 +54,9 @@ def test_each_copy_keeps_its_index_for_exactly_its_own_episode(monkeypatch):
 
 
 def test_a_random_action_is_taken_only_where_the_episode_has_been_before():
-    actor = Actor(Epinet(1, 4), Settings(revisit_epsilon=0.4), actions=4, copies=2, seed=0)
+    actor = Actor(
+        Epinet(1, 4), Settings(revisit_epsilon=0.4), Heads(((4, False),)), copies=2, seed=0
+    )
     q, still, moving = np.array([[[1.0, 0, 0, 0]]] * 2), [], []
     for step in range(2000):
         places = [Observation(np.float32([x]), np.zeros(0, "B"), None) for x in (0, step % 5)]
@@ -63,5 +66,7 @@ def test_a_random_action_is_taken_only_where_the_episode_has_been_before():
             chosen.append(action)
         if step % 5 == 4:
             actor.begin_episode(1)
+        if step % 400 == 399:  # before the chance begins to fade
+            actor.begin_episode(0)
     assert np.mean(np.array(still) != 0) == pytest.approx(0.4 * 3 / 4, abs=0.03)
     assert not any(moving)

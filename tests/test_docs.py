@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     ("page", "expected"),
     [
         ("environments", '"mean_return": 1.0'),
+        ("control", "Torques: "),
         ("networks", '"enn": "Heads"'),
         ("python", '"policy": "sampled"'),
         ("resuming", "40 episodes"),

@@ -21,13 +21,14 @@ def source():
 def test_it_starts_with_the_policys_values_and_a_new_count(source, file):
     source.policy().save("policy.pt")
     before = snapshot("source")
-    still = "--model.learning_rate 1e-30 --trainer.max_steps 25"
+    still = "--trainer.max_steps 0"
     run = fit("new", f"--init_from {file} --env.kwargs '{{at: 3}}' {still}")
     assert run.collector.recipe.kwargs == {"longest": 5, "at": 3}
     ours, theirs = (each.policy().q_values([1, 30]) for each in (run.agent, source))
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
     assert source.scale.standardises and torch.equal(run.agent.scale.gain, source.scale.gain)
-    assert summary("new")["updates"] == 25
+    fit("later", f"--init_from {file} --trainer.max_steps 25")
+    assert summary("later")["updates"] == 25
     assert snapshot("source") == before
 
 

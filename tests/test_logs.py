@@ -82,7 +82,7 @@ def test_logs_outlive_the_replay_and_set_the_scales():
     assert agent.scales.units.unit == 7 and agent.scale.standardises
     for _ in range(500):
         agent.observe([0, 1], 0, 0.0, [1, 1], True, False)
-    assert (agent.sample().reward == 7).float().mean() == pytest.approx(0.1, abs=0.025)
+    assert (agent.sample().reward == 1).float().mean() == pytest.approx(0.1, abs=0.025)
 
 
 def test_a_run_with_logs_resumes_exactly_without_the_file():

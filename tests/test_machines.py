@@ -300,7 +300,7 @@ def test_an_update_and_an_action_each_cross_to_a_device_once_and_come_back_once(
     env = Cue(space)
     with Counting():
         agent = Agent(env.observation_space, env.action_space, device="meta", **SMALL)
-        for seed in range(21):
+        for seed in range(60):  # The last step is not one at which the scale is fitted.
             seen, crossings[:] = env.reset(seed=seed)[0], []
             agent.observe(seen, agent.act(seen), 1.0, seen, False, False)
             agent.update()

@@ -202,6 +202,7 @@ def test_an_export_with_its_state_does_as_act_does_in_separate_episodes(kind, ru
 
 def test_a_policy_sees_what_the_agent_did():
     agent, (a, b, c) = trained(SPACES["numbers"]), np.eye(3, dtype="f") / 2
+    agent.scale.steps.fill_(torch.inf)  # so that it stays as the policy has it
     policy, read = agent.policy(), []
     policy.enn.register_forward_pre_hook(lambda _, arguments: read.append(arguments[0]))
     for seen, action, reward, reached in [(a, 2, 0.3, b), (b, 0, -4.0, c)]:

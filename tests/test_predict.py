@@ -31,8 +31,8 @@ class Known(ENN):
 def known(**settings):
     spaces = gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Discrete(3, start=5)
     agent = Agent(*spaces, **{"enn": Known, "advantage": 0.0} | settings)
-    for _ in range(2):
-        agent.observe([0], 5, 10.0, [0], True, False)  # so that the unit is 10
+    for reward in (10, 0) * 2:
+        agent.observe([0], 5, reward, [0], True, False)  # so that the unit is 10
     return agent.policy()
 
 

@@ -224,8 +224,10 @@ def test_a_run_of_format_1_opens_and_continues():
     assert saved["format_version"] == 1
     assert enndqn.load("run/checkpoints/last.ckpt").q_values([[0.0] * 5] * 10).shape == (100, 3)
     module = resume("run").module
-    torch.testing.assert_close(module.state_dict(), saved["state_dict"], rtol=0, atol=0)
+    kept = {name: module.state_dict()[name] for name in saved["state_dict"]}
+    torch.testing.assert_close(kept, saved["state_dict"], rtol=0, atol=0)
     resume("run", "--trainer.max_steps 80")
+    assert checkpoint("run")["state_dict"]["scale.gain"].equal(kept["scale.gain"])
     assert episodes("run")[: len(rows)].equals(rows)
     assert list(episodes("run").step) == list(range(9, 100, 9))
     cli("report run")
@@ -278,9 +280,19 @@ def test_a_run_of_format_2_opens_and_continues():
     for name in ("checkpoints/last.ckpt", "checkpoints/best.ckpt", "agent.pt"):
         assert enndqn.load(f"run/{name}").q_values([0, 1]).shape == (100, 2)
     module = resume("run").module
-    torch.testing.assert_close(module.state_dict(), saved["state_dict"], rtol=0, atol=0)
+    kept = {name: module.state_dict()[name] for name in saved["state_dict"]}
+    torch.testing.assert_close(kept, saved["state_dict"], rtol=0, atol=0)
     resume("run", "--trainer.max_steps 80")
+    assert checkpoint("run")["state_dict"]["scale.gain"].equal(kept["scale.gain"])
     assert episodes("run")[: len(rows)].equals(rows)
+    cli("report run")
+
+
+def test_a_run_of_format_3_continues():
+    shutil.copytree(ROOT / "tests/fixtures/format_3", "run")
+    rows = episodes("run")
+    resume("run", "--env.max_steps 80")
+    assert episodes("run")[: len(rows)].equals(rows) and summary("run")["env_steps"] == 80
     cli("report run")
 
 

@@ -137,7 +137,7 @@ class Actor:
 
     def _draw_entries(self, legal: np.ndarray | None) -> np.ndarray:
         levels, continuous = self._heads.table.T
-        entries = self.rng.integers(levels).astype(np.float32)
+        entries = np.array(self.rng.integers(levels), np.float32)
         # Half stay on the levels, since a bound or the middle is often a case of its own.
         between = (continuous > 0) & (self.rng.random(len(levels)) < 0.5)
         entries[between] = self.rng.uniform(0, levels[between] - 1)

@@ -52,7 +52,8 @@ class Scales:
     def follow(self, before: int, steps: int) -> None:
         """Fit the inputs' scale as the random steps end, and from then on ever more seldom."""
         first = self._settings.random_steps
-        if not self._follows or steps < first or not (before < first or is_due(before, steps)):
+        due = steps >= max(first, self.fitted_at + 1) and (before < first or is_due(before, steps))
+        if not (self._follows and due):
             return
         store = self._replay.observations
         rows = self._replay.spread(int(np.clip(SAMPLE // max(store.slots, 1), 256, 4096)))

@@ -38,4 +38,5 @@ def start_from(agent: Algorithm, source: dict[str, Any], keep_replay: bool) -> N
             agent.replay.borrow(checkpoints.unpack(own["replay"]))
             agent.steps = max(agent.steps, len(agent.replay.held().reward))
             agent.scales.recount()
-    agent.scales.fitted_at = agent.actor.doubts_from = agent.steps
+    agent.actor.doubts_from = agent.steps
+    agent.scales.fitted_at = max(agent.steps, agent.settings.warm_up_steps)

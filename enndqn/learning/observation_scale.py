@@ -45,7 +45,8 @@ class ObservationScale(nn.Module):
 
     def fit(self, x: Inputs, numbers: Tensor, new_steps: int = 1, ranks: Ranks = ALONE) -> None:
         """Move towards a sample in main memory. Only the inputs that are `numbers` may change."""
-        if (rate := min(FOLLOWS * new_steps / self.steps.add_(new_steps).cpu().item(), 1.0)) == 0:
+        self.steps += new_steps
+        if (rate := min(FOLLOWS * new_steps / self.steps.cpu().item(), 1.0)) == 0:
             return
         width, values = len(self.mean), x if isinstance(x, Tensor) else x.values
         beyond_flags = (values != 0) & (values.abs() != 1)
@@ -73,9 +74,9 @@ class ObservationScale(nn.Module):
         self._refresh()
 
     def _refresh(self, *_: object) -> None:
-        self.standardises = bool(self.gain.any())
         self._limit = float(getattr(self, "limit", math.inf))
         self._arrays = self.mean.cpu().numpy().copy(), self.gain.cpu().numpy().copy()
+        self.standardises = bool(self._arrays[1].any())
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., inputs], as an export can trace it."""

@@ -22,8 +22,9 @@ def scalar(number: float) -> Tensor:
 
 def to_inputs(vector: Any, pixels: Tensor | None) -> Inputs:
     """A network's flat input: the numbers, then the pixels scaled to [0, 1]."""
-    has_pixels = pixels is not None and pixels.shape[1]
-    return torch.cat([vector, pixels / 255], dim=1) if has_pixels else vector  # type: ignore[operator]
+    if pixels is None or not pixels.shape[1]:
+        return vector
+    return torch.cat([vector, pixels / 255], dim=1)
 
 
 class Batch(NamedTuple):

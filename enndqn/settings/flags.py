@@ -15,7 +15,8 @@ PATHS = ("dir", "path", "out", "data", "init_from")  # where 1e3 is a name
 
 def expand(arguments: Sequence[str], command: str) -> list[str]:
     """Each flag as `--key=value`, with config files replaced by the flags that they stand for."""
-    flags, rest = [], list(arguments)
+    flags: list[str] = []
+    rest = list(arguments)
     while rest:
         if not (flag := "--config" if (flag := rest.pop(0)) == "-c" else flag).startswith("--"):
             raise UserError(f"Unexpected {flag!r}. Settings are given as --name value.")
@@ -57,9 +58,9 @@ def parse(
     try:
         return parser.parse_args(plain := [*plain, *configs.as_flags(parts)])
     except ArgumentError as error:
-        if (key := next((key for key in actions if f'"{key}"' in str(error)), None)) is None:
+        if not (key := next((key for key in actions if f'"{key}"' in str(error)), "")):
             raise UserError(str(error)) from error
-        wanted = re.sub(r"<class '|'>|typing\.", "", str(actions[key]._typehint))
+        wanted = re.sub(r"<class '|'>|typing\.", "", str(vars(actions[key])["_typehint"]))
         if "." in wanted:  # a class, whose own arguments the parser explains best
             raise UserError(str(error).partition(" Got value: Namespace")[0]) from error
         wanted = wanted.replace("None", "null").replace(" | ", " or ")

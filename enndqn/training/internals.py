@@ -85,7 +85,7 @@ class SeedingCLI(LightningCLI):
 def skip_profiling(trainer: Any) -> None:
     """The profiler that records nothing makes a dozen generators a step to do so."""
     if type(trainer.profiler) is PassThroughProfiler:
-        trainer.profiler.profile = nullcontext
+        vars(trainer.profiler)["profile"] = nullcontext
 
 
 def call_hook(trainer: Trainer, name: str, *arguments: Any) -> None:

@@ -54,7 +54,9 @@ class Graph(Plain):
             given, step = batch.holding(iter(data).__next__), Step(*numbers)
             step = step if has_l2 else step._replace(l2=0)
             if len(state) == 2:
-                return update.gradient(network, self.loss, *state, given, z, step.l2)[::-1]
+                return update.gradient(network, self.loss, state[0], state[1], given, z, step.l2)[
+                    ::-1
+                ]
             new, _, loss = update.update(network, self.loss, State(*state), given, z, step)
             for place in (0, 2, 3):
                 state[place].copy_(new[place])

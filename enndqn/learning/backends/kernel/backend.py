@@ -86,8 +86,8 @@ class Kernel(Plain):
             self._gradient[part] = 0
         loss, (mean, square) = self._add_gradient(batch, x, z), self._of(moments)
         for part in tables.rest:
-            vectors = (each[part] for each in (online, mean, square, self._gradient))
-            steps.adam.call(*vectors, tuple(step))
+            parts = (each[part] for each in (online, mean, square, self._gradient))
+            steps.adam.call(*parts, tuple(step))
         clocks[SQUARE] += math.log(BETA2)
         times, vectors = (tables.stamps[SQUARE], clocks[SQUARE]), (online, square, self._gradient)
         steps.adam_on_rows.call(*vectors, tuple(step), spans, learned, *times)

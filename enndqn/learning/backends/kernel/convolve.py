@@ -58,9 +58,9 @@ def _renew(
         (matrix(source), starts[places], within),
     )
     product(matrix(sums), patches, matrix(weight), len(places), len(within), len(bias))
-    for i, place in enumerate(places):
+    for i, row in enumerate(places):
         for c in range(0, len(bias), LANES):
-            matrix(out).at(place, c)[0] = relu(matrix(sums).at(i, c)[0] + matrix(bias).at(0, c)[0])
+            matrix(out).at(row, c)[0] = relu(matrix(sums).at(i, c)[0] + matrix(bias).at(0, c)[0])
     keep(sums)
     return renewed
 

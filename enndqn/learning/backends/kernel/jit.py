@@ -22,8 +22,9 @@ log = logging.getLogger(__name__)
 _OPTIONS: Any = {"error_model": "numpy"}
 _INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 allocating: Any = numba.njit(**_INNER)
-helper: Any = numba.njit(_nrt=False, **_INNER)  # which counts no references to its arrays
-inlined: Any = numba.njit(_nrt=False, forceinline=True, **_INNER)
+_UNCOUNTED: Any = _INNER | {"_nrt": False}  # counts no references to its arrays
+helper: Any = numba.njit(**_UNCOUNTED)
+inlined: Any = numba.njit(forceinline=True, **_UNCOUNTED)
 
 # The arithmetic that is written once, for tensors and for the kernel's vectors.
 SHARED = returns.td_target, returns.td_loss, update.adam, heads.level_weight, heads.parabola_peak

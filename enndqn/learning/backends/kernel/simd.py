@@ -9,6 +9,7 @@ In a function with a comprehension, Numba takes `m.at(i, j)[0] = …` for a dead
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -55,9 +56,9 @@ class _Matrix(types.Type):
 
 VECTOR, MASK, MATRIX = _Vector("Vector"), _Mask("Mask"), _Matrix("Matrix")
 _FIELDS = [("data", _POINTER), ("down", types.intp), ("across", types.intp)]
-register_model(_Vector)(lambda *own: models.PrimitiveModel(*own, _FLOATS))
-register_model(_Mask)(lambda *own: models.PrimitiveModel(*own, ir.VectorType(ir.IntType(1), LANES)))
-register_model(_Matrix)(lambda *own: models.StructModel(*own, _FIELDS))
+register_model(_Vector)(partial(models.PrimitiveModel, be_type=_FLOATS))
+register_model(_Mask)(partial(models.PrimitiveModel, be_type=ir.VectorType(ir.IntType(1), LANES)))
+register_model(_Matrix)(partial(models.StructModel, members=_FIELDS))
 for name, _ in _FIELDS:
     extending.make_attribute_wrapper(_Matrix, name, name)
 
@@ -144,7 +145,8 @@ def keep(typing: Any, arrays: Any) -> Any:
     return types.void(arrays), lambda *_: None
 
 
-def _access(builder: Any, matrix: Any, count: Any, whole: Any, masked: Any) -> None:
+def _access(builder: Any, where: Any, whole: Any, masked: Any) -> None:
+    matrix, count = where
     address = builder.bitcast(builder.extract_value(matrix, 0), _FLOATS.as_pointer())
     with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (then, otherwise):
         with then:
@@ -162,7 +164,8 @@ def load(typing: Any, matrix: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result, zeros = cgutils.alloca_once(builder, _FLOATS), _FLOATS(None)
         _access(
-            *(builder, *arguments),
+            builder,
+            arguments,
             lambda address: builder.store(builder.load(address, align=4), result),
             lambda *place: builder.store(_llvm(builder, "masked.load", *place, zeros), result),
         )
@@ -176,7 +179,8 @@ def store(typing: Any, matrix: Any, count: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         *where, lanes = arguments
         _access(
-            *(builder, *where),
+            builder,
+            where,
             lambda address: builder.store(lanes, address, align=4),
             lambda *place: _llvm(builder, "masked.store", lanes, *place, returns=ir.VoidType()),
         )
