@@ -43,6 +43,7 @@ def through_pickle(agent):
     return pickle.loads(pickle.dumps(agent))
 
 
+@pytest.mark.slow
 def test_a_loop_solves_deep_sea_20_without_lightning():
     Path("loop.py").write_text(
         "import sys, enndqn\n"

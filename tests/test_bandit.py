@@ -219,6 +219,7 @@ def test_a_released_file_opens_and_each_kind_names_its_own_loader():
         Bandit.load(ROOT / "tests/fixtures/format_2/agent.pt")
 
 
+@pytest.mark.slow
 def test_it_does_without_lightning():
     code = (
         "import enndqn, sys; enndqn.Bandit(2).learn([1], 0, 1); print('lightning' in sys.modules)"

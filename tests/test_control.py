@@ -21,7 +21,11 @@ def mean_error(policy, env):
 
 
 @pytest.mark.parametrize(
-    ("kwargs", "steps"), [({"dials": 3, "coupling": 0.7}, 12_000), ({"dials": 30}, 7000)]
+    ("kwargs", "steps"),
+    [
+        ({"dials": 3, "coupling": 0.7}, 12_000),
+        pytest.param({"dials": 30}, 7000, marks=pytest.mark.slow),
+    ],
 )
 def test_it_finds_inner_optima_that_depend_on_the_state(kwargs, steps):
     run = fit("run", f'--env.id Toy/Dials-v0 --env.kwargs "{kwargs}" --env.max_steps {steps}')
@@ -37,6 +41,7 @@ def test_it_learns_a_mixed_action_within_its_masks_and_knows_its_value():
     assert guess.mean.shape == guess.std.shape == (3,) and (guess.agreement > 0.7).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("net", NETS)
 def test_each_network_learns_them(net):
     enn = f"--model.enn {net}" + " --model.enn.members 4" * net.startswith("ensemble")
@@ -97,7 +102,9 @@ def test_an_export_predicts_the_same_for_any_batch(runtime, memory):
         export = torch.export.export(policy.predictor(), example, **shapes).module()
     else:
         export = torch.onnx.export(policy.predictor(), example, **shapes, verbose=False)
-    torch.testing.assert_close(list(export(*inputs)), tree_leaves(policy.predict(*inputs)))
+    for ours, theirs in zip(export(*inputs), tree_leaves(policy.predict(*inputs)), strict=True):
+        assert ours.dtype == theirs.dtype
+        torch.testing.assert_close(ours.float(), theirs.float())  # the network's own precision
 
 
 def test_a_batchs_state_remembers_an_action_as_act_does():

@@ -143,3 +143,13 @@ def test_ranks_take_the_mean_and_not_the_sum(monkeypatch):
     """Adam hides the difference, so learning cannot show it."""
     monkeypatch.setattr("torch.distributed.all_reduce", lambda own, group: own.add_(5))
     assert Ranks(rank=0, size=2).average(torch.tensor(1.0)) == 3
+
+
+@pytest.mark.slow
+def test_ranks_resume_exactly_with_mixed_actions():
+    task = f"{RANKS} {QUICK} --env.id tests.toy_envs:Toy/Cockpit-v0 --model.memory true"
+    assert launch("whole", f"{task} --env.max_steps 160 {SAVE_EACH}").returncode == 0
+    assert_ranks_share_weights()
+    assert launch("parts", f"{task} --env.max_steps 90").returncode == 0
+    assert launch("parts", "--ckpt_path last --env.max_steps 160").returncode == 0
+    assert_same_run("whole", "parts")

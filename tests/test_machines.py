@@ -32,6 +32,7 @@ from tests.toy_envs import Cue, Walk
 from tests.toy_networks import Features
 
 
+@pytest.mark.slow
 def test_slurms_variables_do_not_make_a_lone_process_a_rank():
     slurm = os.environ | {"SLURM_PROCID": "1", "SLURM_NTASKS": "2"}
     line = f"fit {QUICK} --trainer.max_steps 2 --trainer.default_root_dir run"

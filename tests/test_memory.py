@@ -57,7 +57,7 @@ def test_every_input_of_a_wide_observation_reaches_a_summary_of_bounded_size():
 
 
 @pytest.mark.parametrize("enn", [*NETS, Linear])
-@pytest.mark.parametrize("space", ["numbers", "mixed"])
+@pytest.mark.parametrize("space", ["numbers", pytest.param("mixed", marks=pytest.mark.slow)])
 def test_every_network_starts_as_it_would_without_memory(enn, space):
     settings = {"config": "bsuite/mlp", "enn": enn, "compile": False}
     first, second = (agent_of(SPACES[space], memory=each, **settings) for each in (True, False))

@@ -154,7 +154,11 @@ def test_an_observation_that_changes_in_place_is_stored_as_it_was(acts):
         agent.observe(state, action, float(step), state, False, False)
     batch = agent.sample()
     assert (batch.x + 1).equal(batch.next_x)
-    assert (batch.x[:, 0] / agent.scales.units.unit).clamp(max=2).allclose(batch.reward)
+    assert (
+        agent.scales.units._replace(horizon=1)
+        .restored(batch.reward)
+        .allclose(batch.x[:, 0], atol=1e-5)
+    )
 
 
 def steps_of(env, episodes):

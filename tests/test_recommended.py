@@ -228,6 +228,7 @@ def test_it_finds_its_way_where_it_could_go_in_circles(id, least):
     assert enndqn.evaluate(policy, episodes=1, max_episode_steps=100)["mean_return"] >= least
 
 
+@pytest.mark.slow
 def test_values_beyond_what_the_rewards_allow_are_named_during_the_run(capsys):
     quieten()
     task = "--env.id CliffWalking-v1 --trainer.max_steps 3000"

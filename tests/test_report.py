@@ -124,6 +124,7 @@ def test_deep_sea_scores_the_share_of_sizes_solved_in_time():
     assert list(table("deep_sea").solved) == [1, 0, 0]
 
 
+@pytest.mark.slow
 def test_real_runs_of_every_experiment_are_scored_and_load_in_bsuite(mnist_dir):
     for name in EXPERIMENTS:
         pace = "--env.max_episodes 2 --model.random_steps 2000 --env.mnist_dir"

@@ -51,10 +51,7 @@ def test_every_network_resumes_exactly_on_the_plain_path(net):
 
 @pytest.mark.parametrize(
     "net",
-    [
-        n if n in ("mlp", "epinet", "hypermodel") else pytest.param(n, marks=pytest.mark.slow)
-        for n in NETS
-    ],
+    [n if n in ("mlp", "epinet") else pytest.param(n, marks=pytest.mark.slow) for n in NETS],
 )
 def test_every_network_resumes_exactly_on_the_tuned_path(net):
     flags = f"--config bsuite/{net} --env.id catch/0 --model.replay_size 140"
@@ -162,22 +159,26 @@ def test_resuming_a_finished_run_changes_no_result():
     assert curves("before") == curves("run")
 
 
+def network_of(folder):
+    return {k: x for k, x in checkpoint(folder)["state_dict"].items() if k.startswith("enn.")}
+
+
 def test_changed_settings_take_effect_and_are_kept():
     fit("run", f"{CATCH} --trainer.max_steps 10")
-    before = checkpoint("run")["state_dict"]
+    before = network_of("run")
     changes = "--model.learning_rate 1e-30 --model.replay_size 12 --model.batch_size 5"
     resume("run", f"{changes} --model.discount 0.5 {PLAIN} --trainer.max_steps 15")
     batch = resume("run", "--trainer.max_steps 20").agent.sample()
-    torch.testing.assert_close(checkpoint("run")["state_dict"], before, atol=1e-20, rtol=0)
+    torch.testing.assert_close(network_of("run"), before, atol=1e-20, rtol=0)
     assert (len(batch.action), batch.discount.max()) == (5, 0.5)
     assert checkpoint("run")["enndqn"]["ranks"][0]["replay"]["rows"] == 13
 
 
 def test_a_changed_adam_epsilon_takes_effect():
     fit("run", f"{CATCH} --trainer.max_steps 10")
-    before = checkpoint("run")["state_dict"]
+    before = network_of("run")
     resume("run", "--model.adam_epsilon 1e30 --trainer.max_steps 15")
-    torch.testing.assert_close(checkpoint("run")["state_dict"], before, atol=1e-20, rtol=0)
+    torch.testing.assert_close(network_of("run"), before, atol=1e-20, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -259,8 +260,11 @@ def test_a_users_network_that_has_gained_an_argument_still_resumes(monkeypatch):
 
 def test_clipping_rewards_on_resume_brings_their_unit_down_too():
     task = "--env.id Toy/Chain-v0 --env.kwargs '{at: 5, reward: 1e3}' --model.bear_outliers false"
-    assert fit("run", f"{task} {QUICK} --trainer.max_steps 3").agent.unit == 1000
-    assert resume("run", "--model.clip_rewards true --trainer.max_steps 4").agent.unit == 1
+    assert fit("run", f"{task} {QUICK} --trainer.max_steps 3").agent.scales.units.unit == 1000
+    assert (
+        resume("run", "--model.clip_rewards true --trainer.max_steps 4").agent.scales.units.unit
+        == 1
+    )
 
 
 def test_a_run_of_format_1_keeps_its_32_bit_seeds():

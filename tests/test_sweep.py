@@ -37,7 +37,7 @@ def test_names_stand_for_their_ids():
 def test_shipped_sweeps_plan_their_runs(name):
     counts = {"testbed": 648, "neural_bandit": 90, "neural_bandit_costly": 30, "deep_sea": 21}
     counts |= {"bsuite": 6 * 468, "bsuite_slice": 60, "bsuite_six": 30, "scales": 10}
-    counts |= {"neural_bandit_l2": 96, "ordinary": 54}
+    counts |= {"neural_bandit_l2": 96, "ordinary": 54, "control": 36}
     config = configs.read(name)
     assert config.pop("command") == "sweep"
     counts |= {"bsuite_settings": 197, "bsuite_third": 73, "memory": 27}
@@ -105,6 +105,7 @@ def test_a_sweep_survives_failures_skips_what_is_done_and_matches_lone_runs(caps
         assert_same_run(folder, f"out/{folder}/default/seed5")
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_only_a_runs_length_may_change_afterwards():
     line, run = (
         "sweep --configs [bsuite/mlp] --envs [catch/0] --out out",
