@@ -230,6 +230,7 @@ def test_an_atari_episode_does_not_load_the_rom_again(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["dict", "pixels"])
+@pytest.mark.slow
 def test_an_onnx_export_acts_as_the_policy_does_on_any_batch(kind):
     import onnxruntime
 

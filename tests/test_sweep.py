@@ -78,6 +78,7 @@ def test_an_earlier_releases_sweep_goes_on_under_the_same_command():
     assert (summary(job.folder)["updates"], job.is_done()) == (45, True)
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_failures_skips_what_is_done_and_matches_lone_runs(capsys):
     Path("dies.yaml").write_text(
         "env:\n  id: tests.toy_envs:Toy/Walk-v0\n  kwargs: {fault: die, at: 140}"
