@@ -51,6 +51,8 @@ class ActorSettings(Group):
 class Actor:
     """Chooses actions for several copies of an environment, each under its own indices."""
 
+    PER_COPY = ("indices", "visited", "lengths")  # the keys of its state that have a row for each
+
     def __init__(
         self,
         enn: ENN,

@@ -9,6 +9,7 @@ import gymnasium
 import torch
 
 from enndqn.agent import logs, state
+from enndqn.agent.actor import Actor
 from enndqn.agent.algorithm import Algorithm
 from enndqn.agent.continuity import Continuity
 from enndqn.agent.settings import Settings
@@ -161,7 +162,7 @@ class Agent(Algorithm):
         state.require_whole(checkpoint)
         saved = checkpoint["enndqn"]
         actor = saved["ranks"][0]["actor"]
-        for each in ("indices", "visited", "lengths"):  # A loop has one copy of the environment.
+        for each in Actor.PER_COPY:  # A loop has one copy of the environment.
             actor[each] = actor[each][:1]
         agent = cls.of(
             Spaces.from_data(saved["description"]["spaces"]),

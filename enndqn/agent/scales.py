@@ -52,8 +52,9 @@ class Scales:
     def follow(self, before: int, steps: int) -> None:
         """Fit the inputs' scale as the random steps end, and from then on ever more seldom."""
         first = self._settings.random_steps
-        due = steps >= max(first, self.fitted_at + 1) and (before < first or is_due(before, steps))
-        if not (self._follows and due):
+        if not self._follows or steps < first or steps <= self.fitted_at:
+            return
+        if before >= first and not is_due(before, steps):
             return
         store = self._replay.observations
         rows = self._replay.spread(int(np.clip(SAMPLE // max(store.slots, 1), 256, 4096)))

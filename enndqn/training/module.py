@@ -145,7 +145,7 @@ class ENNDQN(internals.LeanModule):
     def _start_from(self, checkpoint: dict[str, Any]) -> None:
         fresh = self.agent.actor.state_dict()
         for own in checkpoint["enndqn"]["ranks"]:
-            own["actor"] |= {key: fresh[key] for key in ("indices", "visited", "lengths")}
+            own["actor"] |= {key: fresh[key] for key in self.agent.actor.PER_COPY}
             own["replay"]["waiting"], own["traces"] = {}, []
         self.agent.load_state_dict(checkpoint)
         self._loaded = None
