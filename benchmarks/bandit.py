@@ -13,17 +13,19 @@ from matplotlib.figure import Figure
 import enndqn
 from benchmarks import linear
 from benchmarks.scores import FOLDER, Scores
-from benchmarks.tables import CLASSES, Problem, problem
+from benchmarks.tables import CLASSES, NOISY, Problem, problem
 
 SEEDS, POINTS = range(5), 10  # the points of a curve
 
 
-def ours(problem: Problem, seed: int, **settings: object) -> dict[str, np.ndarray]:
+def ours(problem: Problem, seed: int) -> dict[str, np.ndarray]:
     """Whether each round was a mistake, for each setting."""
-    bandit, wrong = enndqn.Bandit(problem.arms, seed=seed, **settings), []
-    for row, right in zip(problem.contexts.to_numpy(), problem.right, strict=True):
+    bandit, wrong = enndqn.Bandit(problem.arms, seed=seed), []
+    for row, right, pay in zip(
+        problem.contexts.to_numpy(), problem.right, problem.rewards, strict=True
+    ):
         arm = bandit.choose(row)
-        bandit.learn(row, arm, arm == right)
+        bandit.learn(row, arm, pay[arm])
         wrong.append(arm != right)
     return {"default": np.array(wrong)}
 
@@ -37,9 +39,9 @@ def mabwiser(problem: Problem, seed: int) -> dict[str, np.ndarray]:
     """Its LinUCB as it comes, on standardised columns. It must be fitted before it chooses."""
     peer, wrong = MAB(list(range(problem.arms)), LearningPolicy.LinUCB(), seed=seed), []
     rows = linear.features(problem.contexts, "standardised")[:, None]
-    for row, right in zip(rows, problem.right, strict=True):
+    for row, right, pay in zip(rows, problem.right, problem.rewards, strict=True):
         arm = peer.predict(row) if wrong else 0
-        peer.partial_fit([arm], [float(arm == right)], row)
+        peer.partial_fit([arm], [pay[arm]], row)
         wrong.append(arm != right)
     return {"default": np.array(wrong)}
 
@@ -48,7 +50,6 @@ METHODS = {
     "enndqn": ours,
     "LinUCB": partial(ridge, sample=False),
     "linear Thompson": partial(ridge, sample=True),
-    "ε-greedy mlp": partial(ours, enn="mlp", noise=0, acting_indices=1, epsilon=0.05),
     "MABWiser": mabwiser,
 }
 
@@ -67,7 +68,7 @@ def draw(curves: pd.DataFrame) -> None:
             curve = curves[(curves.table == table) & (curves.method == method)]
             axes.plot([0, *curve.rounds], [0, *curve.value], f"C{colour}", label=method)
         axes.set(title=table, xlabel="rounds", ylabel="mistakes")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(FOLDER / "bandit.png", dpi=100)
 
 
@@ -77,7 +78,8 @@ def main() -> None:
     only = parser.parse_args().only
     scores = Scores("bandit", ["table", "method", "seed"])
     curves = Scores("bandit_curves", ["table", "method", "rounds"])
-    for method, table in product(METHODS, CLASSES):
+    noisy = product(list(METHODS)[:2], (name + NOISY for name in CLASSES))
+    for method, table in [*product(METHODS, CLASSES), *noisy]:
         if (table, method, SEEDS[-1]) not in scores and re.search(only, f"{method}: {table}"):
             mistakes = best_in_hindsight(table, method)
             for rounds in np.arange(1, POINTS + 1) * mistakes.shape[1] // POINTS:
@@ -86,7 +88,11 @@ def main() -> None:
                 scores.add((table, method, seed), mistakes[seed, -1])
     means = pd.read_csv(scores.path).pivot_table("value", "table", "method", sort=False)
     means["ratio"] = means.enndqn / means.filter(regex="(?i)lin|MAB").min(axis=1)
-    print(means.round(2).to_string(), f"\nGeometric mean: {np.exp(np.log(means.ratio).mean()):.2f}")
+    overall = np.exp(np.log(means.ratio).groupby(means.index.str.endswith(NOISY)).mean())
+    print(
+        means.round(2).to_string(),
+        f"\nGeometric means, plain and noisy: {overall.round(2).tolist()}",
+    )
     draw(pd.read_csv(curves.path))
 
 

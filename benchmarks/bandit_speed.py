@@ -23,7 +23,7 @@ def seconds(call: Callable[[int], object], count: int = CALLS) -> float:
 
 def main() -> None:
     prepare()
-    contexts, right, arms = problem("digits", 0)
+    contexts, right, arms, _ = problem("digits", 0)
     rows, rng = contexts.to_numpy(), np.random.default_rng(0)
     bandits = {rounds: enndqn.Bandit(arms, replay_size=10_000) for rounds in (2000, 20_000)}
     peer = MAB(list(range(arms)), LearningPolicy.LinUCB())
@@ -56,6 +56,11 @@ def main() -> None:
         "a round after 20,000 ÷ one after 2,000": late / early,
     }.items():
         print(f"| {name} | {spread(values)} |")
+    for count in (10, 100, 1000):
+        many = enndqn.Bandit(count)
+        many.learn(rows[:, :20], rng.integers(count, size=len(rows)), rng.random(len(rows)))
+        cost = seconds(lambda i, many=many: many.choose(rows[i, :20]))
+        print(f"| choose among {count:,} arms, µs | {cost * 1e6:.0f} |")
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def mistakes(problem: Problem, sample: bool, seed: int) -> np.ndarray:
     width, size = np.array([[width] for _, width in SETTINGS]), scaled.shape[2]
     covariance = np.tile(np.eye(size), (len(each), problem.arms, 1, 1))
     weights, wrong = np.zeros(covariance.shape[:3]), []
-    for rows, right in zip(scaled, problem.right, strict=True):
+    for rows, right, pay in zip(scaled, problem.right, problem.rewards, strict=True):
         x = rows.repeat(len(WIDTHS), 0)[:, None]  # [settings, 1, size]
         gain = (covariance @ x[..., None])[..., 0]  # [settings, arms, size]
         mean, variance = (weights * x).sum(2), (gain * x).sum(2).clip(0)
@@ -36,7 +36,7 @@ def mistakes(problem: Problem, sample: bool, seed: int) -> np.ndarray:
         bonus = width * np.sqrt(variance) * (noise if sample else 1)
         arm = (mean + bonus + 1e-12 * noise).argmax(1)
         step = gain[each, arm] / (1 + variance[each, arm, None])
-        weights[each, arm] += step * ((arm == right) - mean[each, arm])[:, None]
+        weights[each, arm] += step * (pay[arm] - mean[each, arm])[:, None]
         covariance[each, arm] -= step[:, :, None] * gain[each, arm, None]
         wrong.append(arm != right)
     return np.array(wrong)

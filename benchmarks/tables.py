@@ -24,6 +24,7 @@ CLASSES = {
     "DNA": "Class",
     "Soybean": "Class",
 }
+NOISY = ", noisy"  # after a table's name: the right class pays half the time, and another a tenth
 ROUNDS = 10_000  # at most: no row comes twice
 
 
@@ -31,6 +32,7 @@ class Problem(NamedTuple):
     contexts: pd.DataFrame
     right: np.ndarray  # each row's arm
     arms: int
+    rewards: np.ndarray  # [rounds, arms]
 
 
 @cache
@@ -42,7 +44,11 @@ def _table(name: str) -> pd.DataFrame:
 
 
 def problem(name: str, seed: int) -> Problem:
-    table = _table(name)
-    right, classes = pd.factorize(table[CLASSES[name]], sort=True)
-    order = np.random.default_rng(seed).permutation(len(table))[:ROUNDS]
-    return Problem(table.drop(columns=CLASSES[name]).iloc[order], right[order], len(classes))
+    table, rng = _table(plain := name.removesuffix(NOISY)), np.random.default_rng(seed)
+    right, classes = pd.factorize(table[CLASSES[plain]], sort=True)
+    order = rng.permutation(len(table))[:ROUNDS]
+    rewards = np.eye(len(classes))[right[order]]
+    if name != plain:
+        rewards = 1.0 * (rng.random(rewards.shape) < 0.1 + 0.4 * rewards)
+    contexts = table.drop(columns=CLASSES[plain]).iloc[order]
+    return Problem(contexts, right[order], len(classes), rewards)

@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium
 import torch
+from gymnasium.vector import VectorEnv
 from lightning.pytorch import LightningModule, Trainer
 
 from enndqn.agent.settings import Settings
@@ -18,10 +19,12 @@ from enndqn.callbacks.ending import Ending
 from enndqn.callbacks.monitors import Monitors
 from enndqn.callbacks.tally import Finished, Tally
 from enndqn.envs.actions import Choice
-from enndqn.envs.contract import own_globals
-from enndqn.envs.copies import Failure
+from enndqn.envs.contract import check_info_keys, own_globals
+from enndqn.envs.copies import Failure, Step
 from enndqn.envs.pool import Pool
 from enndqn.envs.recipe import Recipe
+from enndqn.envs.spaces import Reading, Spaces
+from enndqn.envs.vector import VectorPool
 from enndqn.errors import UserError, require_between, require_known, require_unchanged
 from enndqn.runtime.cpu import TorchMode
 from enndqn.runtime.seeds import derive
@@ -41,7 +44,7 @@ class Collector(LeanCallback):
 
     Args:
         id: A bsuite id such as catch/0, or anything that gymnasium.make takes. In Python, also an
-            environment or a function that makes one.
+            environment, a function that makes one, or a vector environment.
         kwargs: The environment's arguments.
         wrappers: Gymnasium wrappers, innermost first: class paths, or class_path with init_args.
         max_episodes: Stop after this many episodes in all. bsuite's ids have a default.
@@ -52,11 +55,12 @@ class Collector(LeanCallback):
         updates_per_step: Updates for one step of the copies.
         mnist_dir: The folder of MNIST's four .gz files, which are downloaded if they are missing.
         max_steps: Stop after this many steps of the environment, over all copies and devices.
+        info_keys: Entries of an episode's last info to record beside its return.
     """
 
     def __init__(
         self,
-        id: str | gymnasium.Env | Callable[..., gymnasium.Env] = "deep_sea/0",
+        id: str | gymnasium.Env | VectorEnv | Callable[..., gymnasium.Env] = "deep_sea/0",
         kwargs: dict[str, Any] | None = None,
         wrappers: list[str | dict[str, Any]] | None = None,
         max_episodes: int | None = None,
@@ -67,6 +71,7 @@ class Collector(LeanCallback):
         updates_per_step: int = 1,
         mnist_dir: str | None = None,
         max_steps: int | None = None,
+        info_keys: list[str] | None = None,
         **unknown: Any,
     ) -> None:
         require_known(unknown, set(inspect.signature(Collector).parameters) - {"unknown"})
@@ -75,12 +80,20 @@ class Collector(LeanCallback):
         require_between("env.num_envs", num_envs, 1, 1024)
         require_between("env.steps_per_update", steps_per_update, 1)
         require_between("env.updates_per_step", updates_per_step, 1)
-        if isinstance(id, gymnasium.Env) and (num_envs > 1 or subprocesses or kwargs):
+        if isinstance(id, VectorEnv):
+            if num_envs not in (1, id.num_envs) or subprocesses or kwargs or wrappers:
+                raise UserError(
+                    "A vector environment takes no num_envs, subprocesses, kwargs or wrappers."
+                )
+            self.recipe, num_envs = Recipe(id), id.num_envs
+        elif isinstance(id, gymnasium.Env) and (num_envs > 1 or subprocesses or kwargs):
             raise UserError(
                 "num_envs, subprocesses and kwargs need an id or a function that makes the "
                 "environment, not one that is already made."
             )
-        self.recipe = Recipe.of(id, kwargs, wrappers, mnist_dir)
+        else:
+            self.recipe = Recipe.of(id, kwargs, wrappers, mnist_dir)
+        self.recipe = replace(self.recipe, info_keys=check_info_keys(info_keys or []))
         self.num_envs, self.subprocesses = int(num_envs), subprocesses
         self.steps_per_update, self.updates_per_step = int(steps_per_update), int(updates_per_step)
         self.tally = Tally(self.recipe.experiment)
@@ -89,7 +102,9 @@ class Collector(LeanCallback):
         self.curves = Curves(self.tally, self.monitors)
         self._credit = 0  # an update earns steps_per_update, and a step costs updates_per_step
         self._owed: list[Choice] | None = None  # actions of a step that failed
-        self._pool: Pool | None = None
+        self._pool: Pool | VectorPool | None = None
+        self._wrapper_states: list[Any] = []
+        self._last_states: list[Any] = []  # the copies', for a save_checkpoint after fit
         self._closer = ExitStack()
         self._module: ENNDQN
 
@@ -113,12 +128,27 @@ class Collector(LeanCallback):
         settings = {"model": self._module.settings.to_data(), "env": env}
         return json.loads(json.dumps(settings, default=str, skipkeys=True))
 
+    def spaces(self, reading: Reading) -> Spaces:
+        with self.recipe.make() as env:
+            observations, actions = env.observation_space, env.action_space
+        return Spaces.of(observations, actions, reading)
+
     def _open(self, settings: Settings) -> dict[str, Any]:
         if self._pool is not None:
             self._pool.close()
         rank, copies = self._module.global_rank, self.num_envs
         seeds = [derive(settings.seed, "environment", rank, i) for i in range(copies)]
-        self._pool = pool = Pool(self.recipe, seeds, self.subprocesses, settings.reading)
+        if not isinstance(self.recipe.id, VectorEnv):
+            self._pool = Pool(self.recipe, seeds, self.subprocesses, settings.reading)
+        elif self._module.trainer.world_size == 1:
+            self._pool = VectorPool(
+                self.recipe.id, seeds[0], settings.reading, self.recipe.info_keys
+            )
+        else:  # Steps that only reset would put the ranks out of step.
+            raise UserError(
+                "On several devices, give an id and num_envs, not a vector environment."
+            )
+        pool = self._pool
         self.ending.max_episodes = self.ending.max_episodes or pool.default_episodes
         self._observations = pool.call("begin")
         return {
@@ -166,12 +196,15 @@ class Collector(LeanCallback):
         agent, observations, ending = self._module.agent, self._observations, self.ending
         actions, self._owed = self._owed or agent.choose(observations), None
         try:
-            steps = self._pool.call("advance", actions)
+            steps: Any = self._pool.call("advance", actions)
         except UserError as error:  # A worker has died.
             steps = [Failure(str(error), fatal=True)]
         failure = next((step for step in steps if isinstance(step, Failure)), None)
-        episodes = [] if failure else [step.finished for step in steps if step.finished]
-        number = self.tally.env_steps + self.num_envs * agent.ranks.size
+        taken = {copy: step for copy, step in enumerate(steps) if isinstance(step, Step)}
+        episodes = [] if failure else [step.finished for step in taken.values() if step.finished]
+        number = (
+            self.tally.env_steps + (self.num_envs if failure else len(taken)) * agent.ranks.size
+        )
         news = self._share((episodes, failure, ending.requested))
         for _, failure, signal in news:
             ending.failure, ending.signal = ending.failure or failure, ending.signal or signal
@@ -183,11 +216,13 @@ class Collector(LeanCallback):
             return
 
         for copy, step in enumerate(steps):
-            agent.remember(copy, observations[copy], actions[copy], step.reward, step.reached)
-            observations[copy] = step.current
-            if step.finished is not None:
+            if copy in taken:
+                agent.remember(copy, observations[copy], actions[copy], step.reward, step.reached)
+            # A step that only resets gives the first observation.
+            observations[copy] = step.current if copy in taken else step
+            if copy not in taken or step.finished is not None:
                 agent.end_episode(copy)
-        agent.count_steps(self.num_envs)
+        agent.count_steps(len(taken))
         self.tally.env_steps = number
         for rank, (episodes, _, _) in enumerate(news):
             self.tally.uncounted.extend(Finished(episode, number, rank) for episode in episodes)
@@ -209,8 +244,7 @@ class Collector(LeanCallback):
             self.curves.log(self._module)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        assert self._pool is not None
-        self._last_states = self._pool.call("state_dict")  # for a save_checkpoint after fit
+        self._last_states = self._pool.call("state_dict") if self._pool else []
         self._environment()
         self._close()
         if failure := self.ending.failure:  # Only now, so that the run has been saved.
@@ -246,11 +280,10 @@ class Collector(LeanCallback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Lightning restores the module first, so the agent has its own state back."""
-        assert self._pool is not None
         self._credit, agent = state_dict["credit"], self._module.agent
         self.tally.load_state_dict(state_dict)
         self.curves.load_state_dict(state_dict["curves"])
-        if agent.ranks.rank >= len(state_dict["copies"]):
+        if self._pool is None or agent.ranks.rank >= len(state_dict["copies"]):
             return
         saved = checkpoints.unpack(state_dict["copies"][agent.ranks.rank])
         if "owed" in state_dict:

@@ -19,6 +19,7 @@ class Ending:
     requested: int = 0  # a signal's number; may be set at any moment, on any one rank
     signal: int = 0  # the same, once all ranks know
     failure: Failure | None = None
+    raised: BaseException | None = None  # by the function that `enndqn.fit` was given
 
     @property
     def counted_enough(self) -> bool:
@@ -33,7 +34,7 @@ class Ending:
 
     @property
     def due(self) -> bool:
-        return bool(self.signal or self.failure) or self.played_enough
+        return bool(self.signal or self.failure or self.raised) or self.played_enough
 
     def finished(self, trainer: Trainer) -> bool:
         """Whether the run has reached a limit, rather than been interrupted."""

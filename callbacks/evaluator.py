@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from enndqn.agent.agent import Agent
 from enndqn.agent.rollouts import MAX_EPISODE_STEPS, evaluate
 from enndqn.callbacks.collector import Collector
+from enndqn.envs.contract import Checked
 from enndqn.envs.copies import Failure
 from enndqn.errors import UserError, require_between
 from enndqn.training.internals import LeanCallback
@@ -56,20 +57,41 @@ class Evaluator(LeanCallback):
         if self.evaluation.every_n_steps:
             names = (CURVE, "evaluation/is_success")
             self.collector.monitors.periods |= dict.fromkeys(names, self.evaluation.every_n_steps)
+            result = self._on_first_rank(trainer, self._rehearse, "Before training, for evaluation")
+            if isinstance(result, Failure):
+                raise UserError(result.text)
+
+    def _rehearse(self, agent: Agent) -> None:
+        """What an evaluation would trip over is better found before any training."""
+        policy = agent.policy()
+        with policy.make_env() as env:
+            policy.spaces.require_same(env.observation_space, env.action_space, "The policy")
+            observation, info = (checked := Checked(env)).reset(agent.settings.seed % 2**31)
+            checked.step(policy.act(observation, checked.mask(info)))
+
+    @staticmethod
+    def _on_first_rank(trainer: Trainer, function: Callable[[Agent], Any], when: str) -> Any:
+        """Every rank gets the result, or the `Failure`."""
+        agent = cast(ENNDQN, trainer.lightning_module).agent
+        try:
+            with isolate_rng(include_cuda=False):  # The environment may use global generators.
+                result = function(agent) if trainer.is_global_zero else None
+        except Exception as error:
+            text = str(error) if isinstance(error, UserError) else traceback.format_exc()
+            result = Failure(f"{when}: {text}", False)
+        return agent.ranks.gather(result)[0]
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
         if not self.period or trainer.global_step % self.period:
             return
-        agent, monitors = cast(ENNDQN, pl_module).agent, self.collector.monitors
-        result: dict[str, float] | Failure | None
-        try:
-            result = self._evaluate(agent) if trainer.is_global_zero else None
-        except Exception as error:  # The run itself is sound, so it is saved before it ends.
-            text = str(error) if isinstance(error, UserError) else traceback.format_exc()
-            result = Failure(f"In the evaluation at update {trainer.global_step}: {text}", False)
-        if isinstance(figures := agent.ranks.gather(result)[0], Failure):
+        when, monitors = (
+            f"In the evaluation at update {trainer.global_step}",
+            self.collector.monitors,
+        )
+        figures = self._on_first_rank(trainer, self._evaluate, when)
+        if isinstance(figures, Failure):  # The run itself is sound, so it is saved before it ends.
             self.collector.ending.failure, trainer.should_stop = figures, True
             return
         self.latest, mean = figures, figures["mean_return"]
@@ -83,13 +105,12 @@ class Evaluator(LeanCallback):
         monitors.publish(trainer, point := own | {CURVE: mean}, trainer.global_step)
         monitors.check(trainer, set(point))
         self._check_goal()
-        trainer.should_stop |= self.collector.ending.reached_goal
+        trainer.should_stop |= self.collector.ending.due
 
     def _evaluate(self, agent: Agent) -> dict[str, float]:
         plan, policy = self.evaluation, agent.policy()
         limits: Any = {"seed": agent.settings.seed, "max_episode_steps": plan.max_episode_steps}
-        with isolate_rng(include_cuda=False):  # The environment may use global generators.
-            figures = evaluate(policy, None, plan.episodes, **limits)
+        figures = evaluate(policy, None, plan.episodes, **limits)
         if self.best_return is None or figures["mean_return"] >= self.best_return:
             policy.save(self.best_path)
         return {name: y for name, y in figures.items() if isinstance(y, float)}

@@ -101,7 +101,7 @@ class Recorder(LeanCallback):
         assert self._trainer is not None
         agent, tally = cast(ENNDQN, self._trainer.lightning_module).agent, self.collector.tally
         summary: dict[str, Any] = {
-            "env": self.collector.recipe.id,
+            "env": self.config["env"]["id"] or Path(self.config["data"]).name,
             "agent": self._name,
             "enn": NETWORKS.name(agent.description["enn"]),
             "seed": agent.settings.seed,

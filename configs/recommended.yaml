@@ -6,6 +6,8 @@ model:
     init_args:
       hidden: [128, 64]
       layer_norm: true
+      dueling: true
+      filters: 8
       epinet_hidden: [64]
       index_dim: 4
       sphere: true
@@ -32,4 +34,5 @@ model:
   target_period: 5
   target_rate: 0.1
   average_over: 2000
+  caution: 4
   lazy_tables: true

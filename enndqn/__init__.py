@@ -14,11 +14,22 @@ if TYPE_CHECKING:
     from enndqn.bandit.bandit import Bandit
     from enndqn.callbacks.collector import Collector
     from enndqn.errors import UserError
+    from enndqn.experiments.fit.call import fit
     from enndqn.loading import load
     from enndqn.policy import Policy
     from enndqn.training.module import ENNDQN
 
-__all__ = ["ENNDQN", "Agent", "Bandit", "Collector", "Policy", "UserError", "evaluate", "load"]
+__all__ = [
+    "ENNDQN",
+    "Agent",
+    "Bandit",
+    "Collector",
+    "Policy",
+    "UserError",
+    "evaluate",
+    "fit",
+    "load",
+]
 
 _HOMES = {
     "Agent": "agent.agent",
@@ -28,6 +39,7 @@ _HOMES = {
     "Policy": "policy",
     "UserError": "errors",
     "evaluate": "agent.rollouts",
+    "fit": "experiments.fit.call",
     "load": "loading",
 }
 _MODULES = ("envs", "exploration", "losses", "metrics", "networks")

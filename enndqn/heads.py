@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 FINE = 64  # entries from one level to the next, among which an exploring agent chooses
+COARSE = 4  # and those that a logged entry is compared with
 
 
 def level_weight(entry: Any, level: Any, continuous: Any) -> Any:
@@ -74,6 +75,29 @@ class Heads:
             for entries, _, levels, kind in self._runs
         )
         return torch.cat([each.flatten(-2) for each in parts], -1) / len(self.sizes)
+
+    def shortfall(self, q: Tensor, actions: Tensor, legal: Tensor | None) -> Tensor:
+        """How far each entry is from leading its rivals by a margin, on average: [..., batch].
+
+        The margin is 1, or for a continuous entry the squared distance in half ranges. The
+        gradient leaves the best entry's value alone, or every step would seem to earn the margin.
+        """
+        parts, (best, _) = [], self.greedy(q.detach(), legal)
+        for entries, outputs, count, continuous in self._runs:
+            own, taken = q[..., outputs].unflatten(-1, (-1, count)), actions[..., entries, None]
+            levels = rivals = torch.arange(count, device=q.device)
+            top = level_weight(best[..., entries, None], levels, continuous)
+            moved = ((own - own.detach()) * top).sum(-1, keepdim=True)
+            own = own - top * moved / top.square().sum(-1, keepdim=True)
+            value = (own * level_weight(taken, levels, continuous)).sum(-1, keepdim=True)
+            if continuous:
+                rivals = torch.arange((count - 1) * COARSE + 1, device=q.device) / COARSE
+                own = own @ level_weight(rivals, levels[:, None], True)
+            elif legal is not None:
+                own = own.masked_fill(~legal[..., outputs].unflatten(-1, (-1, count)), -torch.inf)
+            margin = (2 * (rivals - taken) / (count - 1)) ** 2 if continuous else rivals != taken
+            parts.append((own + margin - value).relu().mean(-1))
+        return torch.cat(parts, -1).mean(-1)
 
     def value(self, q: Tensor, actions: Tensor) -> Tensor:
         """[..., outputs], [..., heads] -> [...]."""

@@ -133,7 +133,7 @@ class Actions:
             part = part.reshape((*entries.shape[:-1], *(leaf.shape or ())))
             parts.append(cast(part if leaf.dtype.startswith("float") else part.round(), leaf))
             start += len(leaf.low)
-        return _filled(self.layout, parts)
+        return filled(self.layout, parts)
 
     def encode(self, action: Any) -> Choice:
         if self._is_number and isinstance(action, int | np.integer):  # the usual case, quickly
@@ -253,10 +253,10 @@ def _as_array(part: np.ndarray, leaf: Leaf) -> Any:
     return int(part) if leaf.shape is None else np.array(part, leaf.dtype)
 
 
-def _filled(layout: Any, parts: list[Any]) -> Any:
+def filled(layout: Any, parts: list[Any]) -> Any:
     if isinstance(layout, dict):
-        return {key: _filled(each, parts) for key, each in layout.items()}
-    return parts[layout] if isinstance(layout, int) else tuple(_filled(x, parts) for x in layout)
+        return {key: filled(each, parts) for key, each in layout.items()}
+    return parts[layout] if isinstance(layout, int) else tuple(filled(x, parts) for x in layout)
 
 
 def _parts(layout: Any, whole: Any) -> Iterator[Any]:

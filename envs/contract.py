@@ -1,11 +1,13 @@
 """Calls an environment's `reset` and `step`, and names any breach of Gymnasium's contract."""
 
+import logging
 import math
 import random
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from numbers import Real
 from statistics import fmean
@@ -14,13 +16,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from enndqn.errors import UserError
+from enndqn.errors import UserError, suggest
 
 LARGEST_REWARD = float(np.finfo(np.float32).max)
 # RecordEpisodeStatistics's return, length and clock time, and the columns that we write ourselves.
 _OURS = ("r", "l", "t", "episode", "step", "return", "regret", "total_regret", "rank")
 RESET = "reset(seed=..., options=...) must return (observation, info)"
 STEP = "step must return (observation, reward, terminated, truncated, info)"
+
+_say_once = cache(logging.getLogger(__name__).warning)
 
 
 class Checked:
@@ -114,6 +118,26 @@ def statistics_of(info: dict[str, Any]) -> dict[str, float]:
         for name, value in found.items()
         if isinstance(value, Real | np.bool_) and math.isfinite(value)
     }
+
+
+def check_info_keys(keys: Any) -> list[str]:
+    if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
+        raise UserError(f"env.info_keys must be a list of names, not {keys!r}.")
+    for key in {*keys} & {*_OURS, "update"}:
+        raise UserError(f"env.info_keys cannot have {key}, which is a name that a run uses.")
+    return list(keys)
+
+
+def with_keys(info: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """An episode's last `info`, with these entries among the episode's statistics."""
+    if not keys or not isinstance(info, dict):
+        return info
+    for key in keys:
+        if key not in info:
+            near = suggest(key, map(str, info))
+            _say_once(f"env.info_keys has {key}, and an episode ended with no such info.{near}")
+    found = {key: _lone_number(f"info[{key!r}]", info[key]) for key in keys if key in info}
+    return info | {"episode": (own if isinstance(own := info.get("episode"), dict) else {}) | found}
 
 
 def mean_statistics(episodes: Iterable[dict[str, float]]) -> dict[str, float]:

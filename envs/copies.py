@@ -24,6 +24,13 @@ class Episode(NamedTuple):
     bsuite: dict[str, float] | None = None  # what it added to bsuite's counters
     statistics: dict[str, float] | None = None  # the environment's own, once it has ended
 
+    def after(self, reward: float, info: dict[str, Any], ends: bool) -> "Episode":
+        regret, statistics = self.regret, statistics_of(info) if ends else None
+        if "regret" in info and math.isfinite(added := float(info["regret"])):
+            regret = (regret or 0.0) + added
+        total = self.total_reward + reward
+        return Episode(total, self.length + 1, regret, info.get("bsuite"), statistics)
+
 
 class Step(NamedTuple):
     reward: float
@@ -47,6 +54,16 @@ class Place(NamedTuple):
     actions: list[Choice]  # of which the episode's `length` count
     episode: Episode
     observation: Observation
+
+
+def encoded(spaces: Spaces, raw: Any, mask: Any, must_act: bool) -> Observation | None:
+    """None where no action is legal, and so nothing more can be earned."""
+    observation = spaces.encode(raw, mask)
+    if not observation.is_dead_end:
+        return observation
+    if must_act:
+        raise UserError("The environment's action_mask allows no action in mid-episode.")
+    return None
 
 
 class Copy:
@@ -85,16 +102,13 @@ class Copy:
         self._place = self._before
 
     def _advance(self, action: Choice) -> Step:
-        resets, wrappers, actions, (total_reward, length, regret, *_), _ = self._place
+        resets, wrappers, actions, episode, _ = self._place
         raw, reward, terminated, truncated, info = self._checked.step(
             self.spaces.choices.decode(action)
         )
         reached = None if terminated else self._encode(raw, info, must_act=not truncated)
-        if "regret" in info and math.isfinite(added := float(info["regret"])):
-            regret = (regret or 0.0) + added
-        episode = Episode(total_reward + reward, length + 1, regret, info.get("bsuite"))
+        episode = episode.after(reward, info, reached is None or truncated)
         if reached is None or truncated:
-            episode = episode._replace(statistics=statistics_of(info))
             return Step(reward, reached, self.begin(resets), episode)
         actions.append(action)
         self._place = Place(resets, wrappers, actions, episode, reached)
@@ -110,13 +124,7 @@ class Copy:
         return first
 
     def _encode(self, raw: Any, info: dict[str, Any], must_act: bool = True) -> Observation | None:
-        """None where no action is legal, and so nothing more can be earned."""
-        observation = self.spaces.encode(raw, self._checked.mask(info))
-        if not observation.is_dead_end:
-            return observation
-        if must_act:
-            raise UserError("The environment's action_mask allows no action in mid-episode.")
-        return None
+        return encoded(self.spaces, raw, self._checked.mask(info), must_act)
 
     def wrapper_states(self) -> list[dict[str, Any]]:
         return learned.snapshot(self._layers)

@@ -7,7 +7,14 @@ import gymnasium
 import numpy as np
 
 _NOT_DATA = object()
-_FORGETFUL = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "BsuiteEnv", "_Borrowed")
+_FORGETFUL = (
+    "TimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "BsuiteEnv",
+    "_Borrowed",
+    "_Reporting",
+)
 
 
 def layers_of(env: gymnasium.Env) -> list[Any]:

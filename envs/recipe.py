@@ -12,6 +12,7 @@ from bsuite import sweep
 
 from enndqn.envs import families, learned
 from enndqn.envs.bsuite_env import BsuiteEnv
+from enndqn.envs.contract import with_keys
 from enndqn.errors import UserError, suggest
 
 EXPERIMENTS = sorted({id.partition("/")[0] for id in sweep.SWEEP})
@@ -66,6 +67,7 @@ class Recipe:
     task_seed: int = 0  # picks the problem of a bandit or a DeepSea, unless the id or kwargs do
     wrapper_states: list[dict[str, Any]] = field(default_factory=list)
     learns: bool = False  # whether wrappers go on from those states, or are frozen in them
+    info_keys: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -74,7 +76,7 @@ class Recipe:
         if not (isinstance(id, str | gymnasium.Env) or callable(id)):
             raise UserError(
                 "The environment must be an id, a gymnasium.Env or a function that makes one, not "
-                f"a {type(id).__name__}. For several copies, use num_envs."
+                f"a {type(id).__name__}. For several copies, use num_envs or a Collector."
             )
         id = canonical_id(id) if isinstance(id, str) else id
         return cls(id, kwargs or {}, wrappers or [], mnist_dir)
@@ -97,6 +99,7 @@ class Recipe:
         env = families.mended(env)
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper)
+        env = _Reporting(env, self.info_keys) if self.info_keys else env
         if self.wrapper_states:
             learned.restore(layers := learned.layers_of(env), self.wrapper_states)
             learned.freeze([] if self.learns else layers)
@@ -124,6 +127,17 @@ class Recipe:
 class _Borrowed(gymnasium.Wrapper):
     def close(self) -> None:
         """Whoever made the environment closes it."""
+
+
+class _Reporting(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, keys: list[str]) -> None:
+        super().__init__(env)
+        self._keys = keys
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        info = with_keys(info, self._keys) if terminated or truncated else info
+        return observation, reward, terminated, truncated, info
 
 
 def _wrap(env: gymnasium.Env, wrapper: Any) -> gymnasium.Env:

@@ -224,6 +224,12 @@ class Spaces:
             return (self.size,)
         return first.image_shape if first.kind == "image" else first.shape or (1,)
 
+    @cached_property
+    def blank(self) -> Observation:
+        """Stands in where a vector environment wants an action that it will not take."""
+        pixels = np.zeros(self.size - self.vector_size, np.uint8)
+        return Observation(np.zeros(self.vector_size, np.float32), pixels, None)
+
     def encode(self, observation: Any, action_mask: Any = None) -> Observation:
         legal = None
         for mask in (action_mask, self.mask_field and self.mask_field.of(observation)):

@@ -42,7 +42,17 @@ def jolt(*learners):
             vector += torch.randn(len(vector), generator=generator) / 10
 
 
-def batch(seed, steps=1, sparse=False, masked=False, actions=3, heads=None, size=SIZE, noise=0):
+def batch(
+    seed,
+    steps=1,
+    sparse=False,
+    masked=False,
+    actions=3,
+    heads=None,
+    size=SIZE,
+    noise=0,
+    cautious=False,
+):
     torch.manual_seed(seed)
     heads, rows = Heads(heads or ((actions, False),)), (steps + 1) * size
     values = torch.randn(rows, 2 if sparse else INPUTS)
@@ -61,7 +71,8 @@ def batch(seed, steps=1, sparse=False, masked=False, actions=3, heads=None, size
     rewards, discounts = torch.rand(2, steps, size).round()
     masks, ceiling = torch.cat(legal, 1) if masked else None, torch.tensor(1.5)
     noise = torch.randn(size, noise) if noise else None
-    return Batch(x, None, masks, taken, rewards, 0.9 * discounts, heads, ceiling, noise)
+    made = Batch(x, None, masks, taken, rewards, 0.9 * discounts, heads, ceiling, noise)
+    return made._replace(caution=torch.rand(size)) if cautious else made
 
 
 def interpreted(function, example, identity):

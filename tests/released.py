@@ -5,11 +5,13 @@ with `python -m tests.released`, which leaves the others as they are.
 """
 
 import json
+from unittest import mock
 
 import numpy as np
 import torch
 
 import enndqn
+from enndqn.bandit import choices
 from tests.driving import ROOT
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -26,10 +28,13 @@ def behaviour(name):
     path = FIXTURES / name
     saved = torch.load(path, weights_only=True)
     if "bandit" in saved:
-        bandit = enndqn.Bandit.load(path)
+        bandit = enndqn.Bandit.load(path, exact=True)
+        if saved["format_version"] < 4:  # It had no floor under its chances, and another learner.
+            with mock.patch.object(choices, "FLOOR", 0):
+                return {"chances": listed(bandit.probabilities(TOWNS))}
         before = bandit.probabilities(TOWNS)
         bandit.learn(TOWNS, ["no", "yes"] * 3, [1, 0, 0, 1, 1, 0])
-        return {"chances": listed(before), "chances_later": listed(bandit.probabilities(TOWNS))}
+        return {"chances": listed(before), "means_later": listed(bandit.predict(TOWNS).mean)}
     policy = enndqn.load(path)
     found = {"values": listed([policy.q_values(each, 3) for each in observations(policy)])}
     if "ranks" in saved["enndqn"]:  # These depend on its replay, target, optimiser and settings.

@@ -1,7 +1,6 @@
 """The contextual bandit: what it learns, and that its chances and its files can be trusted."""
 
 import copy
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -149,7 +148,15 @@ ROW = {"town": "Oslo", "income": 1.0, "band": 7}
         (lambda b: b.choose([1, 2]), "must have 3 column"),
         (lambda b: b.choose(ROW | {"income": "lots"}), "income .* has held numbers, not 'lots'"),
         (lambda b: b.choose(ROW | {"income": np.inf}), "income .* holds inf in row 0"),
-        (lambda b: b.choose(ROW | {"town": pd.Timestamp(0)}), "town .* holds a Timestamp"),
+        (lambda b: b.choose(ROW | {"town": object()}), "town .* has held text, not <object"),
+        (lambda b: b.choose(ROW | {"town": "1,5"}), "town .* may mark decimals or thousands"),
+        (lambda b: b.rank(ROW, 3), "k must be from 1 to the 2 arm"),
+        (lambda b: b.add_arm("mail"), "a name or a number of its own"),
+        (lambda b: b.remove_arm("post"), "no arm 'post'"),
+        (lambda b: b.learn(ROW, "mail", 1, 0), "propensity in row 0 is 0"),
+        (lambda b: b.learn(ROW, "mail", 1, mask=[False, True]), "not on offer under its mask"),
+        (lambda b: b.evaluate([ROW], ["mail"], [1], None), "needs propensities"),
+        (lambda b: Bandit(2).predict(ROW), "Call learn first"),
         (lambda b: b.choose(np.zeros((2, 2, 3))), "one row or a table"),
         (lambda b: b.choose(ROW, [False, False]), "offers no arm in row 0"),
         (lambda b: b.choose(ROW, [1, 2]), "must be True for each arm"),
@@ -192,27 +199,28 @@ def test_a_saved_or_copied_bandit_goes_on_exactly(before, settings):
         play(bandit, before, batch=25)
     bandit.save("bandit.pt")
     assert "bandit" in torch.load("bandit.pt", weights_only=True)
-    twins = Bandit.load("bandit.pt"), copy.copy(bandit), pickle.loads(pickle.dumps(bandit))
+    twins = Bandit.load("bandit.pt", exact=True), copy.copy(bandit), copy.deepcopy(bandit)
     choices = play(bandit, 15, 1)[0].tolist()
     for twin in twins:
         assert play(twin, 15, 1)[0].tolist() == choices
-        assert twin._model.learner.weights.online.equal(bandit._model.learner.weights.online)
+        np.testing.assert_array_equal(twin.predict(GRID), bandit.predict(GRID))
+        assert twin._model.network.error == bandit._model.network.error
 
 
 def test_the_kernel_and_plain_pytorch_learn_the_same():
-    pair = [small(3, compile=compile, noise=2.0) for compile in (True, False)]
+    pair = [small(3, compile=compile, noise=2.0, linear=False) for compile in (True, False)]
     for each in pair:
         each.learn(GRID[:5], [0, 1, 2, 0, 1], GRID[:5, 0])
-    fast, plain = (each._model for each in pair)
-    assert fast.learner.backend.name != plain.learner.backend.name
-    x, draws = np.float32(np.eye(fast.inputs)), np.arange(fast.inputs)[:, None]
-    np.testing.assert_allclose(fast.values(x, draws), plain.values(x, draws), atol=1e-3)
+    assert len({each._model.network.learner.backend.name for each in pair}) == 2
+    np.testing.assert_allclose(*(each.predict(GRID) for each in pair), atol=1e-3)
 
 
 def test_a_released_file_opens_and_each_kind_names_its_own_loader():
     bandit = Bandit.load(path := ROOT / "tests/fixtures/format_2_bandit.pt")
     assert bandit.choose([ROW, ROW | {"town": "New York"}]).tolist() == ["yes", "no"]
-    bandit.learn(ROW, "yes", 1)
+    rows = pd.DataFrame([ROW, ROW | {"town": "New York"}] * 20)
+    bandit.learn(rows.assign(town="Lima"), ["no", "yes"] * 20, [0.5] * 40)  # It fits anew.
+    assert bandit.predict(rows[:2]).mean == pytest.approx(np.eye(2)[::-1], abs=0.25)
     with pytest.raises(UserError, match=r"holds a bandit, which enndqn\.Bandit\.load reads"):
         enndqn.load(path)
     with pytest.raises(UserError, match=r"which enndqn\.load reads"):

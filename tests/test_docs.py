@@ -27,7 +27,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         ("extending", "8 of 8 runs are finished"),
         ("own_task", "of jobs handed over"),
         ("memory", "The last reward was"),
-        ("bandit", "of the last offers suited"),
+        ("bandit", "Served: "),
+        ("offline", '"mean_return": '),
     ],
 )
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -48,6 +48,7 @@ DATA = st.fixed_dictionaries(
         "steps": st.integers(1, 3),
         "sparse": st.booleans(),
         "masked": st.booleans(),
+        "cautious": st.booleans(),
         "heads": st.lists(HEAD, min_size=1, max_size=3).map(tuple),
         "size": st.sampled_from([1, 16, 37, 150]),
     }

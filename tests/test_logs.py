@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten_with_path, tree_map
 
 import enndqn
 from enndqn import Agent, UserError
-from enndqn.agent.logs import MASKS, REQUIRED
+from enndqn.logs.steps import OPTIONAL, REQUIRED
 from tests.driving import QUICK, SMALL, assert_same_run, fit, resume, summary
 from tests.toy_envs import CUE_SPACES, Cue, Doors, Walk
 
@@ -31,7 +31,7 @@ def played(env, steps):
         )
         seen = reached
     columns = tree_map(lambda *each: np.stack(each), *rows)
-    return dict(zip(REQUIRED + MASKS * isinstance(env, Doors), columns, strict=False))
+    return dict(zip(REQUIRED + OPTIONAL[:2] * isinstance(env, Doors), columns, strict=False))
 
 
 def save(arrays, path="logs.npz"):

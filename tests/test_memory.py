@@ -131,7 +131,7 @@ def test_it_learns_a_cue_from_logs_alone_and_beside_a_torso():
         observation = env.reset()[0] if any(ended) else reached
     torso = nn.Linear(env.observation_space.shape[0], 4)
     agent = Agent(env.observation_space, env.action_space, memory=True, torso=torso, compile=False)
-    columns = zip(enndqn.agent.logs.REQUIRED, zip(*rows, strict=True), strict=True)
+    columns = zip(enndqn.logs.steps.REQUIRED, zip(*rows, strict=True), strict=True)
     agent.add_transitions(**{name: np.array(column) for name, column in columns})
     for _ in range(200):
         agent.update()

@@ -17,7 +17,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 import enndqn
 from enndqn import Agent, UserError
-from enndqn.agent.logs import REQUIRED
+from enndqn.logs.steps import REQUIRED
 from enndqn.runtime.console import quieten
 from tests.driving import QUICK, SMALL, cli, fit, train
 from tests.toy_envs import Recall, Scripted
@@ -136,12 +136,10 @@ def test_a_minari_dataset_of_other_spaces_or_another_version_is_refused_with_the
 
 @pytest.mark.parametrize("lossy", [False, True])
 def test_a_line_says_when_a_datasets_images_were_stored_lossily(lossy, record, capsys):
-    from enndqn.agent import logs
-
     quieten()
     agent = Agent(images := Box(0, 255, (32, 32, 3), np.uint8), Discrete(2), replay_size=10)
     record(images, Discrete(2), jpeg_encoding=lossy)
-    logs.read("toy/one-v0", agent.spaces)
+    agent.add_transitions("toy/one-v0")
     assert ("as JPEG" in capsys.readouterr().err) == lossy
 
 

@@ -107,14 +107,30 @@ def test_an_offset_is_taken_out_where_it_ranks_no_action(rewards, ends, units):
     assert scale_after(rewards, ends, horizon=50).units == Units(*units)
 
 
+@pytest.mark.parametrize(
+    ("rewards", "lengths", "units"),
+    [
+        ([100, 103], [2, 2], (3, 100, 1.25)),  # 1 + γ steps are left, and then 1.
+        ([100, 103], [2, 3], (103, 0, 1)),
+        ([1, 3], [2, 2], (3, 0, 1.25)),  # Values stay exact where the offset does no harm.
+    ],
+)
+def test_a_time_limit_that_is_reported_as_termination_is_no_early_end(rewards, lengths, units):
+    scale = RewardScale(horizon=2)
+    for length in lengths:
+        for step in range(1, length + 1):
+            scale.observe(rewards[step % 2], step == length, step)
+    assert scale.units == pytest.approx(units)
+
+
 class Heater(gymnasium.Env):
     """Cool, wait or heat for 20 steps, or for one. Each costs the distance from 0."""
 
     observation_space = Box(-np.inf, np.inf, (2,))
 
-    def __init__(self, length, continuous=False, view=None, pay=None):
+    def __init__(self, length, continuous=False, view=None, pay=None, terminates=False):
         self.action_space = Box(0, 2, ()) if continuous else Discrete(3)
-        self.length, self.steps = length, 0
+        self.length, self.steps, self.terminates = length, 0, terminates or length == 1
         self.view, self.pay = view or (lambda x, _: [x, 0]), pay or (lambda reward, _: reward)
 
     def reset(self, *, seed=None, options=None):
@@ -126,7 +142,7 @@ class Heater(gymnasium.Env):
         self.place = np.clip(self.place + 0.5 * (action - 1), -3, 3)
         self.time, self.steps = self.time + 1, self.steps + 1
         seen, over = np.float32(self.view(self.place, self.steps)), self.time == self.length
-        return seen, self.pay(-abs(self.place), self.steps), self.length == 1, over, {}
+        return seen, self.pay(-abs(self.place), self.steps), over and self.terminates, over, {}
 
 
 def trained(env, steps):
@@ -145,8 +161,10 @@ CHANGES = {
     "units": {"view": lambda x, _: [1e-4 * (x + 300), 1e5]},
     "late": {"view": lambda x, step: [(100 + 100 * x) * (step > 200), 0]},
     "clock": {"view": lambda x, step: [x, 1e4 + step]},
+    "drift": {"view": lambda x, step: [x * 2 ** (step / 300), 0]},
     "faulty inputs": {"view": lambda x, step: [1e9 if step in FAR else x, 0]},
     "bonus": {"pay": lambda reward, _: 1e-3 * (reward + 100)},
+    "bonus and a last step": {"pay": lambda reward, _: reward + 100, "terminates": True},
     "toll": {"pay": lambda reward, _: 1e3 * (reward - 100)},
     "faulty rewards": {"pay": lambda reward, step: -1e4 if step in FAR else reward},
 }

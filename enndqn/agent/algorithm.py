@@ -14,7 +14,6 @@ from enndqn.agent import health
 from enndqn.agent.actor import Actor
 from enndqn.agent.continuity import Continuity
 from enndqn.agent.health import Health
-from enndqn.agent.logs import Logged
 from enndqn.agent.scales import Scales
 from enndqn.agent.settings import Settings
 from enndqn.agent.trace import Trace
@@ -23,6 +22,7 @@ from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged, UserError
 from enndqn.heads import Heads
 from enndqn.learning.learner import Learner
+from enndqn.logs.steps import Logged
 from enndqn.losses import Loss
 from enndqn.networks.priors import calibrate_priors, priors_of
 from enndqn.policy import Policy
@@ -56,7 +56,8 @@ class Algorithm:
         self.spaces, self.settings = spaces, settings
         self.ranks, self.environment = ranks, environment
         self.steps = 0  # transitions that each rank has collected
-        self.longest_episode = 0  # in steps, where there is a memory
+        self.squared_error = 0.0  # the mean loss of recent updates
+        self.longest_episode = 0  # in steps
         self.learner = learner = Learner(spaces, settings, device, ranks, temperature)  # 1
         self.enn, self.loss, self.memory = learner.enn, learner.loss, learner.memory
         if self.memory and type(self.loss).stored is not Loss.stored:
@@ -122,13 +123,15 @@ class Algorithm:
         """Line 10. `reached` is None after termination."""
         observation, reached = self.traces[copy].step(observation, action, reward, reached)
         observation, reached = self.loss.stored(observation, action, reward, reached)
-        self.scales.observe(reward, reached is None)
+        self.scales.observe(reward, reached is None, self.traces[copy].length)
         self.replay.add(copy, observation, action, reward, reached)
 
     def remember_logs(self, logs: Sequence[Logged]) -> None:
         """They count as steps, so enough of them take the place of the warm-up."""
+        if self.settings.caution and type(self.loss).stored is not Loss.stored:
+            raise UserError("model.caution needs a model.loss that stores whole observations.")
         observations: list[Observation] = []
-        steps, goes_on, trace = [], False, Trace(self.memory)
+        steps, lengths, goes_on, trace = [], [], False, Trace(self.memory)
         continuity, expected = Continuity(), None
         for each in logs:
             if self.memory:
@@ -145,10 +148,11 @@ class Algorithm:
             row = len(observations) - 1
             observations += [] if reached is None else [reached]
             steps.append((row, each.action, each.reward, len(observations) - 1))
+            lengths.append(trace.length)
             goes_on = reached is not None and not each.ends
         self.replay.add_logged(observations, steps)
-        for each in logs:
-            self.scales.observe(each.reward, each.reached is None)
+        for each, length in zip(logs, lengths, strict=True):
+            self.scales.observe(each.reward, each.reached is None, length)
         self.count_steps(len(logs))
         self.health.begin_episode(slice(None), self.steps)
 
@@ -185,7 +189,12 @@ class Algorithm:
 
     def sample(self) -> Batch:
         """A batch from the replay, in the network's units and in main memory."""
-        return self.scales.batch(self.replay.draw())
+        batch = self.scales.batch(rows := self.replay.draw())
+        if caution := self.settings.caution * self.replay.reliance_on_logs:
+            # In units of the TD error, so that a gain must stand out from that to overrule a log.
+            pulls = caution * self.squared_error**0.5 * (rows >= self.replay.rows)
+            return batch._replace(caution=torch.from_numpy(pulls).float())
+        return batch
 
     def learn(self, batch: Batch) -> float:
         """Line 11. Returns the loss."""
@@ -198,6 +207,7 @@ class Algorithm:
             loss = ranks.average(torch.tensor(loss)).item()
         if not math.isfinite(loss):
             raise Diverged(f"The loss is {loss} at update {self.learner.updates}")
+        self.squared_error += (abs(loss) - self.squared_error) / min(self.learner.updates, 100)
         self.health.add_loss(loss)
         if self.learner.updates % health.PERIOD == 0 and ranks.rank == 0:
             self._check_health()

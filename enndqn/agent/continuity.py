@@ -27,6 +27,7 @@ class Continuity:
         ):
             raise UserError(
                 f"model.memory needs each episode's steps in order, but {self._breaks} of "
-                f"{self._steps:,} do not start at the last next_observation. Give interleaved "
-                "episodes one after another, and mark the end of each as terminated or truncated."
+                f"{self._steps:,} do not start at the last next_observation. Give logs their "
+                "`episodes`, give a vector environment's Agent num_envs, and mark each episode's "
+                "end as terminated or truncated."
             )

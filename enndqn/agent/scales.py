@@ -37,17 +37,19 @@ class Scales:
         self._follows = wanted and settings.torso is None  # which may be trained on raw inputs
         self.fitted_at = 0  # a step
 
-    def observe(self, reward: float, terminated: bool) -> None:
-        self.rewards.observe(self._replay.clipped(reward), terminated)
+    def observe(self, reward: float, terminated: bool, step: int) -> None:
+        self.rewards.observe(self._replay.clipped(reward), terminated, step)
 
     def recount(self) -> None:
         """Go by the rewards that the replay holds, and no others."""
         old, steps = self.rewards, self._replay.held()
         self.rewards = RewardScale(self._settings.bear_outliers, self._horizon)
         self.rewards.prior_gain, self.rewards.inherited = old.prior_gain, old.inherited
-        self.rewards.ends, self.rewards.goes_on = old.ends, old.goes_on
+        self.rewards.ends_at, self.rewards.goes_to = old.ends_at, old.goes_to
+        known = old.goes_to or old.ends_at < math.inf  # or else, any end may have been early
         for reward, discount in zip(steps.reward.tolist(), steps.discount.tolist(), strict=True):
-            self.rewards.observe(reward, discount == 0)
+            ends = discount == 0
+            self.rewards.observe(reward, ends, old.ends_at if known and ends else 1)
 
     def follow(self, before: int, steps: int) -> None:
         """Fit the inputs' scale as the random steps end, and from then on ever more seldom."""

@@ -24,9 +24,8 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
         "generator": learner.generator.get_state(),
         "reward_scale": agent.scales.rewards.state_dict(),
         "loss": checkpoints.pack(agent.loss.state_dict()),
+        "traces": checkpoints.pack([trace.state_dict() for trace in agent.traces]),
     }
-    if agent.memory:
-        own["traces"] = checkpoints.pack([trace.state_dict() for trace in agent.traces])
     return learner.optimiser.state_dict() | {
         "format_version": checkpoints.FORMAT,
         "state_dict": nn.ModuleDict({"enn": agent.enn, "scale": agent.scale}).state_dict(),
@@ -35,6 +34,7 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
             "settings": agent.settings.to_data(),
             "temperature": float(learner.temperature),
             "steps": agent.steps,
+            "squared_error": agent.squared_error,
             "fitted_at": agent.scales.fitted_at,
             "device": agent.device.type,
             "learner": learner.state_dict(),
@@ -66,6 +66,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
         )
     load_weights(agent.enn, agent.scale, state["state_dict"])
     agent.steps, agent.scales.fitted_at = saved["steps"], saved["fitted_at"]
+    agent.squared_error = saved["squared_error"]
     agent.longest_episode = saved["policy"].get("longest_episode", 0)
     agent.health.begin_episode(slice(None), agent.steps)
     agent.learner.load_state_dict(saved["learner"])
@@ -77,6 +78,15 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
         agent.scales.recount()
     if agent.ranks.rank == 0:
         _say_what_moved(agent, saved)
+
+
+def forget_episodes(state: dict[str, Any], agent: Algorithm) -> None:
+    """Give a saved state the agent's copies of the environment, with no episode in progress."""
+    fresh = agent.actor.state_dict()
+    state["loop"] = state["loop"] | {"places": []}
+    for own in state["enndqn"]["ranks"]:
+        own["actor"] |= {key: fresh[key] for key in agent.actor.PER_COPY}
+        own["replay"]["waiting"], own["traces"] = {}, []
 
 
 def _restore_rank(agent: Algorithm, saved: list[dict[str, Any]]) -> None:

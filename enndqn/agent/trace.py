@@ -1,4 +1,4 @@
-"""The memory of one episode in progress, for each copy of the environment."""
+"""The length and the memory of an episode in progress, for each copy of the environment."""
 
 from typing import Any
 
@@ -37,10 +37,11 @@ class Trace:
         self, observation: Observation, action: Choice, reward: float, reached: Observation | None
     ) -> tuple[Observation, Observation | None]:
         """Move on. Returns both observations with their summaries."""
+        self.length += 1
         if self._memory is None:
             return observation, reached
         state, before = self._look(observation)
-        self._at, self.length = reached, self.length + 1
+        self._at = reached
         if reached is None:
             return before, None
         self._state = self._memory.after(state, action, reward, reached)

@@ -1,1 +1,1 @@
-"""A contextual bandit on the agent's networks, replay and learner."""
+"""A contextual bandit: a linear posterior, and a network as far as that predicts better."""

@@ -1,31 +1,38 @@
 """A contextual bandit that explores by Thompson sampling (section 5)."""
 
+import copy
 import os
+import threading
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
-from enndqn.bandit.arms import Arms, on_offer
-from enndqn.bandit.columns import Cells, Columns
-from enndqn.bandit.encoder import SCALE_ROWS, Encoder
-from enndqn.bandit.model import DRAWS, RewardModel
-from enndqn.bandit.rows import Rows, as_array
+from enndqn.bandit import choices
+from enndqn.bandit.arms import Arms
+from enndqn.bandit.encoder import Encoder
+from enndqn.bandit.estimate import Decisions, Estimate, estimate
+from enndqn.bandit.model import Model
+from enndqn.bandit.network import Network
+from enndqn.bandit.requests import Outcomes, Request
 from enndqn.bandit.settings import DEFAULTS, settings_of
 from enndqn.errors import UserError
 from enndqn.runtime.cpu import TorchMode
 from enndqn.runtime.seeds import derive
 from enndqn.storage import checkpoints
 
-BLOCK, VALUES = 2048, 2**15  # rows learned, and values found, at once
-LARGEST_REWARD = 1e30
+
+class Forecast(NamedTuple):
+    """Of each arm's mean reward: [rows, arms], or [arms] for one row. NaN where not on offer."""
+
+    mean: np.ndarray
+    std: np.ndarray
 
 
 class Bandit:
-    """Call `choose` for a decision, and `learn` whenever its reward comes.
+    """Call `choose` for a decision, and `learn` whenever its reward comes. Threads may share one.
 
     Args:
         arms: Their number or their names. Leave it out to give `candidates` at each call instead.
@@ -36,128 +43,140 @@ class Bandit:
         self._arms = None if arms is None else Arms(arms)
         self._settings = settings_of(settings)
         self._rng = np.random.default_rng(derive(self._settings.seed, "actor"))
-        self._torch_mode = TorchMode(1)
-        RewardModel(replace(self._settings, replay_size=SCALE_ROWS), 1, 1)  # to refuse settings now
-        self._tables: list[Columns] = []  # the context's, and any candidates'; none before `learn`
+        self._lock, self._torch_mode, self._process = threading.RLock(), TorchMode(1), os.getpid()
+        Network(self._settings, Encoder([]), 1)  # to refuse its settings now
+        self._model: Model | None = None  # until the first `learn`, which fixes the columns
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._lock, self._torch_mode:
+            if self._process != os.getpid():  # A server's forks must not all choose alike.
+                self._rng, self._process = np.random.default_rng(), os.getpid()
+            yield
 
     @property
     def arms(self) -> list[Any] | None:
         """In the order of `probabilities` and of a mask."""
         return None if self._arms is None else list(self._arms.names)
 
-    def choose(self, context: Any = None, mask: Any = None, *, candidates: Any = None) -> Any:
-        """An arm for one row, or an array of them for a table. A candidate goes by its position."""
-        rows = Rows.of(context, "context")
-        cells, offered = self._offer(rows, mask, candidates)
-        luck = self._rng.random((len(offered), 2 + offered.shape[1]))
-        ranks = luck[:, 2:] + offered  # which break ties, and serve for a random choice
-        for block, best in self._best(cells, offered, (luck[:, :1] * DRAWS).astype(int)):
-            ranks[block] += best[:, 0] & (luck[block, 1:2] >= self._settings.epsilon)
-        places = ranks.argmax(1)
-        if self._arms is None:
-            return int(places[0]) if rows.single else places
-        return self._arms.names[places[0]] if rows.single else self._arms.array[places]
+    def choose(
+        self,
+        context: Any = None,
+        mask: Any = None,
+        *,
+        candidates: Any = None,
+        return_propensity: bool = False,
+    ) -> Any:
+        """An arm for one row, or an array of them for a table. A candidate goes by its position.
+
+        Args:
+            return_propensity: Also return the chance that it had, with no `learn` in between.
+        """
+        with self._alone():
+            request = Request.of(self._arms, context, mask, candidates)
+            offer = request.offer(self._model)
+            places = choices.ranked(self._model, offer, self._rng)[:, 0]
+            if not return_propensity:
+                return request.named(places)
+            chances = choices.chances(self._model, offer)[np.arange(len(places)), places]
+            return request.named(places), request.shaped(chances)
+
+    def rank(self, context: Any, k: int, mask: Any = None, *, candidates: Any = None) -> Any:
+        """k different arms for each row, best first under one draw: [rows, k], or a list."""
+        with self._alone():
+            request = Request.of(self._arms, context, mask, candidates)
+            fewest = request.offered.sum(1).min(initial=request.offered.shape[1])
+            if not isinstance(k, int | np.integer) or not 1 <= k <= fewest:
+                raise UserError(f"k must be from 1 to the {fewest} arm(s) on offer, not {k!r}.")
+            return request.named(
+                choices.ranked(self._model, request.offer(self._model), self._rng)[:, :k]
+            )
 
     def probabilities(
         self, context: Any = None, mask: Any = None, *, candidates: Any = None
     ) -> np.ndarray:
         """Each arm's chance of being chosen, until the next `learn`: [arms] or [rows, arms]."""
-        rows = Rows.of(context, "context")
-        cells, offered = self._offer(rows, mask, candidates)
-        chances = offered / offered.sum(1, keepdims=True)
-        for block, best in self._best(cells, offered, np.tile(range(DRAWS), (len(offered), 1))):
-            shares = (best / best.sum(2, keepdims=True)).mean(1)
-            chances[block] = shares + self._settings.epsilon * (chances[block] - shares)
-        return chances[0] if rows.single else chances
+        with self._alone():
+            request = Request.of(self._arms, context, mask, candidates)
+            return request.shaped(choices.chances(self._model, request.offer(self._model)))
 
-    def learn(self, context: Any, arm: Any, reward: Any, *, candidates: Any = None) -> None:
+    def predict(self, context: Any = None, mask: Any = None, *, candidates: Any = None) -> Forecast:
+        """Each arm's mean reward, and the standard deviation of that estimate."""
+        with self._alone():
+            request = Request.of(self._arms, context, mask, candidates)
+            if self._model is None:
+                raise UserError("predict needs a reward to go by. Call learn first.")
+            moments = choices.moments(self._model, request.offer(self._model))
+            return Forecast(*map(request.shaped, np.where(request.offered, moments, np.nan)))
+
+    def learn(
+        self,
+        context: Any,
+        arm: Any,
+        reward: Any,
+        propensity: Any = None,
+        *,
+        mask: Any = None,
+        candidates: Any = None,
+    ) -> None:
         """One decision and its reward, or a table of them. If any is refused, none is learned.
 
         Args:
             arm: What `choose` returned. Without `arms`, give the `candidates` too, or give the
                 chosen candidate's features here.
+            propensity: The chance that the arm had. It corrects for a logger that knew more than
+                the context says.
+            mask: What was on offer, which the arm is checked against.
         """
-        rewards = _rewards(reward)
-        given = [Rows.of(context, "context")]
-        if context is None:
-            given = [given[0].take(np.zeros(len(rewards), int))]
+        with self._alone():
+            outcomes = Outcomes.of(self._arms, context, arm, reward, propensity, mask, candidates)
+            encoder = self._model.encoder if self._model else Encoder(outcomes.columns())
+            log = outcomes.log(encoder, learning=True)
+            if log.size:
+                outputs = len(self._arms.known) if self._arms else 1
+                self._model = self._model or Model(self._settings, encoder, outputs)
+                self._model.learn(log, outcomes.propensities)
+
+    def evaluate(
+        self,
+        context: Any,
+        arms: Any,
+        rewards: Any,
+        propensities: Any,
+        mask: Any = None,
+        *,
+        candidates: Any = None,
+    ) -> Estimate:
+        """The mean reward of the policy as it is now, from a log of any other's decisions."""
+        if propensities is None:
+            raise UserError("evaluate needs propensities: the chance that each logged arm had.")
+        if self._arms is None and candidates is None:
+            raise UserError("evaluate needs the candidates that each logged arm was chosen from.")
+        twin = self.__copy__()  # so that a server need not wait
+        with twin._alone():
+            model, logged = twin._model, (arms, rewards, propensities, mask, candidates)
+            outcomes = Outcomes.of(twin._arms, context, *logged)
+            request, chances = outcomes.request, outcomes.propensities
+            if not len(outcomes.rewards) or request is None or chances is None:
+                raise UserError("The log has no rows.")
+            decisions = Decisions(request.offer(model), outcomes.places, outcomes.rewards, chances)
+            return estimate(model, decisions, outcomes.log(model.encoder) if model else None)
+
+    def add_arm(self, name: Any) -> None:
+        """A new arm, last in `arms`. One that was withdrawn comes back with what is known of it."""
+        with self._alone():
+            if self._fixed_arms().add(name) and self._model:
+                self._model.add_output()
+
+    def remove_arm(self, name: Any) -> None:
+        """Withdraw an arm. Its late rewards and old logs are still accepted."""
+        with self._alone():
+            self._fixed_arms().remove(name)
+
+    def _fixed_arms(self) -> Arms:
         if self._arms is None:
-            given.append(_chosen(arm, candidates, many=np.ndim(reward) > 0))
-            outputs = np.zeros(len(given[1].cells), int)
-        else:
-            self._require_no(candidates)
-            outputs = self._arms.places(arm)
-        if not len(given[0].cells) == len(outputs) == len(rewards):
-            counts = f"{len(given[0].cells)} context(s), {len(outputs)} arm(s) and {len(rewards)}"
-            raise UserError(f"learn needs as many of each, not {counts} reward(s).")
-        tables, (cells, *rest) = self._read(given)
-        if len(rewards):
-            with self._torch_mode:
-                self._learn(tables, cells.beside(*rest) if rest else cells, outputs, rewards)
-
-    def _learn(
-        self, tables: list[Columns], cells: Cells, outputs: np.ndarray, rewards: np.ndarray
-    ) -> None:
-        if not self._tables:
-            self._build(tables)
-        encoder, model = self._encoder, self._model
-        if rescaled := encoder.observe(cells):
-            model.rewrite(encoder.standardised(encoder.seen[: model.count]))
-        for rows in _blocks(len(rewards), BLOCK):
-            model.add(encoder.inputs(cells.take(rows)), outputs[rows], rewards[rows])
-        if rescaled:
-            model.calibrate()
-        model.train(len(rewards))
-
-    def _build(self, tables: list[Columns]) -> None:
-        self._encoder = Encoder(tables)
-        outputs = 1 if self._arms is None else len(self._arms.names)
-        self._model = RewardModel(self._settings, self._encoder.width, outputs)
-        self._tables = tables
-
-    def _read(self, given: list[Rows]) -> tuple[list[Columns], list[Cells]]:
-        tables = self._tables or list(map(Columns.of, given, ["context", "candidates"]))
-        return tables, list(map(Columns.read, tables, given))
-
-    def _offer(self, rows: Rows, mask: Any, candidates: Any) -> tuple[list[Cells], np.ndarray]:
-        """The cells of the context and of any candidates, and what is on offer: [rows, arms]."""
-        given, count = [rows], len(rows.cells)
-        if self._arms is not None:
-            self._require_no(candidates)
-            arms, mask = len(self._arms.names), self._arms.in_order(mask)
-        else:
-            given.append(Rows.of_table(candidates, "candidates"))
-            if not (arms := len(given[1].cells)):
-                raise UserError("Give candidates, a row for each, or make the Bandit with arms.")
-        offered = np.ones((count, arms), bool) if mask is None else on_offer(mask, count, arms)
-        return self._read(given)[1], offered
-
-    def _best(
-        self, cells: list[Cells], offered: np.ndarray, drawn: np.ndarray
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Blocks of rows, with the best arms under each row's draws: [rows, draws, arms]."""
-        if self._tables:  # Before any reward, all arms are alike.
-            for block in _blocks(len(drawn), max(VALUES // offered.shape[1] // drawn.shape[1], 1)):
-                with self._torch_mode:
-                    values = self._values(cells[0].take(block), cells[1:], drawn[block])
-                values = np.where(offered[block, None], values, -np.inf)
-                yield block, values == values.max(2, keepdims=True)
-
-    def _values(self, contexts: Cells, candidates: list[Cells], drawn: np.ndarray) -> np.ndarray:
-        """[rows, draws, arms]."""
-        encoder, model = self._encoder, self._model
-        if not candidates:
-            return model.values(encoder.inputs(contexts), drawn)
-        shape = len(drawn), len(candidates[0].labels)
-        row, arm = np.indices(shape).reshape(2, -1)
-        x = encoder.inputs(contexts.take(row).beside(candidates[0].take(arm)))
-        values = model.values(x, drawn[row])
-        return values.reshape(*shape, -1).swapaxes(1, 2)
-
-    @staticmethod
-    def _require_no(candidates: Any) -> None:
-        if candidates is not None:
-            raise UserError("This Bandit has fixed arms. For candidates, make it with none.")
+            raise UserError("This Bandit has no fixed arms. Change its candidates instead.")
+        return self._arms
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything, as data."""
@@ -165,57 +184,40 @@ class Bandit:
         checkpoints.write(saved, Path(path))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """It goes on exactly as the one that was saved would."""
-        return cls._of_state(checkpoints.read(Path(path), "bandit")["bandit"], {})
+    def load(cls, path: str | os.PathLike[str], *, exact: bool = False) -> Self:
+        """It draws afresh, as a server needs. With `exact`, it goes on as the saved one would."""
+        return cls._of_state(checkpoints.read(Path(path), "bandit")["bandit"], {}, exact)
 
     def __reduce__(self) -> Any:
-        """As an `Agent`'s copy is, it is built afresh."""
-        return self._of_state, (self._state(), {"enn": self._settings.enn})
+        """To unpickle is to load."""
+        return self._of_state, (self._state(), {"enn": self._settings.enn}, False)
+
+    def __copy__(self, *_: object) -> Self:
+        return self._of_state(self._state(), {"enn": self._settings.enn}, True)
+
+    __deepcopy__ = __copy__
 
     def _state(self) -> Any:
         settings = self._settings.to_data()
-        state = {
-            "arms": self.arms,
-            "settings": {name: settings[name] for name in DEFAULTS},
-            "rng": self._rng.bit_generator.state,
-            "tables": [vars(each) for each in self._tables],
-        }
-        if self._tables:
-            state |= {"encoder": self._encoder.state_dict(), "model": self._model.state_dict()}
-        return checkpoints.pack(state)
+        with self._lock:
+            state = {
+                "arms": self._arms and self._arms.known,
+                "offered": self.arms,
+                "settings": {name: settings[name] for name in DEFAULTS},
+                "rng": self._rng.bit_generator.state,
+                "model": self._model and self._model.state_dict(),
+            }
+            return copy.deepcopy(checkpoints.pack(state))  # which no later `learn` can change
 
     @classmethod
-    def _of_state(cls, packed: Any, settings: dict[str, Any]) -> Self:
+    def _of_state(cls, packed: Any, settings: dict[str, Any], exact: bool) -> Self:
         state = checkpoints.unpack(packed)
         bandit = cls(state["arms"], **state["settings"] | settings)
-        bandit._rng.bit_generator.state = state["rng"]
-        if state["tables"]:
-            bandit._build([Columns(**each) for each in state["tables"]])
-            bandit._encoder.load_state_dict(state["encoder"])
-            bandit._model.load_state_dict(state["model"])
+        if bandit._arms is not None:
+            bandit._arms.offer(state["offered"])
+        bandit._rng = np.random.default_rng()
+        if exact:
+            bandit._rng.bit_generator.state = state["rng"]
+        with bandit._alone():
+            bandit._model = state["model"] and Model.of_state(bandit._settings, state["model"])
         return bandit
-
-
-def _blocks(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
-
-
-def _rewards(given: Any) -> np.ndarray:
-    cells = np.ravel(as_array(given))
-    rewards = cells if cells.dtype.kind in "buif" else pd.to_numeric(cells, errors="coerce")
-    if not (usual := abs(rewards := rewards.astype(float)) < LARGEST_REWARD).all():
-        row = usual.argmin()
-        raise UserError(f"The reward in row {row} is {cells[row]}. Give a number within ±1e30.")
-    return rewards
-
-
-def _chosen(arm: Any, candidates: Any, many: bool) -> Rows:
-    """The features of the candidates that were chosen."""
-    if candidates is None:
-        return (Rows.of_table if many else Rows.of)(arm, "candidates")
-    table = Rows.of_table(candidates, "candidates")
-    places = np.ravel(arm)
-    if places.dtype.kind not in "iu" or ((places < 0) | (places >= len(table.cells))).any():
-        raise UserError(f"arm must be a position among the {len(table.cells)} candidates.")
-    return table.take(places)

@@ -1,108 +1,121 @@
 """Holds rows to the columns that a bandit first learned from, and reads their cells."""
 
-import re
 from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Real
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from enndqn.bandit import cells
+from enndqn.bandit.cells import CODE, MIXED, NUMBER, TIME, VECTOR
 from enndqn.bandit.rows import Rows
 from enndqn.errors import UserError, suggest
 
-MOST_COLUMNS = 2000
+MOST_COLUMNS = 2000  # with each entry of a list counted
 LARGEST = 1e100  # so that sums of squares stay finite
+SAMPLE = 1000  # values that show a column's kind
 
 
 class Cells(NamedTuple):
-    numbers: np.ndarray  # [rows, numeric columns]: NaN where there is none
+    numbers: np.ndarray  # [rows, numbers]: NaN where there is none
     labels: list[list[str]]  # each row's categories, words and missing numbers, by column
-
-    def take(self, rows: np.ndarray | slice) -> "Cells":
-        labels = self.labels[rows] if isinstance(rows, slice) else [self.labels[i] for i in rows]
-        return Cells(self.numbers[rows], labels)
-
-    def beside(self, other: "Cells") -> "Cells":
-        labels = [left + right for left, right in zip(self.labels, other.labels, strict=True)]
-        return Cells(np.hstack([self.numbers, other.numbers]), labels)
 
 
 @dataclass
 class Columns:
     what: str
     names: list[str] | None
-    is_text: list[bool | None]  # None for one that began with no value, and so may hold either
+    kinds: list[str]
+    sizes: list[int]  # the numbers that each gives
 
     @classmethod
     def of(cls, rows: Rows, what: str) -> "Columns":
-        if (count := rows.cells.shape[1]) > MOST_COLUMNS:
-            raise UserError(f"The {what} can have {MOST_COLUMNS:,} columns, not {count:,}.")
-        is_text = [i in rows.categorical or _is_text(each) for i, each in enumerate(rows.cells.T)]
-        return cls(what, rows.names, is_text)
+        _require_few(len(rows.columns), what)
+        found = [
+            (CODE, 0) if place in rows.categorical else _kind_and_size(column)
+            for place, column in enumerate(rows.columns)
+        ]
+        sizes = [size for _, size in found]
+        _require_few(sum(size for kind, size in found if kind == VECTOR), what)
+        return cls(what, rows.names, [kind for kind, _ in found], sizes)
 
     def read(self, rows: Rows) -> Cells:
-        cells = self._in_order(rows)
-        labels: list[list[str]] = [[] for _ in cells]
-        if cells.dtype.kind in "buif" and True not in self.is_text:
-            numbers = cells.astype(float)
-        else:
-            numbers = np.full(cells.shape, np.nan)
-            for row, column in np.argwhere(~pd.isna(cells)).tolist():
-                numbers[row, column] = self._cell(cells[row, column], column, labels[row])
-            numbers = numbers[:, self.numeric]
-        if not (usual := abs(numbers) < LARGEST).all():
-            numeric = self.numeric
-            for row, place in np.argwhere(~usual).tolist():
-                if not np.isnan(value := numbers[row, place]):
-                    raise UserError(f"{self._name(numeric[place])} holds {value} in row {row}.")
-                labels[row].append(f"{self.what} {numeric[place]}")
+        columns = self._in_order(rows)
+        labels: list[list[str]] = [[] for _ in range(rows.length)]
+        plain = isinstance(columns, np.ndarray) and columns.dtype.kind in "buif"
+        if plain and self.kinds.count(NUMBER) == len(self.kinds):
+            numbers = columns.T.astype(float)
+            if (abs(numbers) < LARGEST).all():
+                return Cells(numbers, labels)
+        numbers = np.full((rows.length, sum(self.sizes)), np.nan)
+        for place, end in enumerate(accumulate(self.sizes)):
+            self._read(place, columns[place], numbers[:, end - self.sizes[place] : end], labels)
+        for row, number in np.argwhere(abs(numbers) >= LARGEST)[:1]:
+            place = np.repeat(range(len(self.sizes)), self.sizes)[number]
+            raise UserError(f"{self._name(place)} holds {numbers[row, number]} in row {row}.")
         return Cells(numbers, labels)
 
-    @property
-    def numeric(self) -> list[int]:
-        return [column for column, is_text in enumerate(self.is_text) if not is_text]
+    def _read(self, place: int, column: np.ndarray, out: np.ndarray, labels: Any) -> None:
+        kind, prefix = self.kinds[place], f"{self.what} {place}"
+        if kind == NUMBER and column.dtype.kind in "buif":
+            out[:, 0] = column
+            for row in np.flatnonzero(column != column).tolist():
+                labels[row].append(prefix)
+            return
+        for row, value in enumerate(column if column.dtype.kind in "mM" else column.tolist()):
+            try:
+                reader = _remembered if isinstance(value, str | int) else _cell
+                numbers, words = reader(kind, prefix, value)
+                if len(numbers) not in (0, out.shape[1]):
+                    raise ValueError(f"has held lists of {out.shape[1]}, not of {len(numbers)}")
+            except ValueError as error:
+                raise UserError(f"{self._name(place)} {error} (row {row}).") from None
+            labels[row] += words
+            if numbers:
+                out[row] = numbers
 
-    def _in_order(self, rows: Rows) -> np.ndarray:
+    def _in_order(self, rows: Rows) -> Any:
         if rows.names is None or self.names is None or rows.names == self.names:
-            if (given := rows.cells.shape[1]) != (count := len(self.is_text)):
+            if (given := len(rows.columns)) != (count := len(self.kinds)):
                 raise UserError(f"The {self.what} must have {count} column(s), not {given}.")
-            return rows.cells
+            return rows.columns
         places = {name: place for place, name in enumerate(rows.names)}
         for name in sorted(places.keys() - self.names):
             raise UserError(f"Column {name} of the {self.what} is new.{suggest(name, self.names)}")
         for name in sorted(self.names - places.keys()):
             raise UserError(f"Column {name} of the {self.what} is absent. For no value, give None.")
-        return rows.cells[:, [places[name] for name in self.names]]
+        return [rows.columns[places[name]] for name in self.names]
 
-    def _cell(self, value: Any, column: int, labels: list[str]) -> float:
-        """Its number, or NaN. Anything else that it says goes into `labels`."""
-        is_text = self.is_text[column]
-        if isinstance(value, str):
-            if not (value := value.strip().casefold()):
-                return np.nan
-            if is_text is not False:
-                words = [value, *re.findall(r"\w+", value)] if " " in value else [value]
-                labels += [f"{self.what} {column} {word}" for word in words]
-                return np.nan
-        elif not isinstance(value, Real | Decimal | np.bool_):
-            raise UserError(
-                f"{self._name(column)} holds a {type(value).__name__}. Give numbers or text, such "
-                "as a date's weekday."
-            )
-        elif is_text:  # pandas makes 3 into 3.0 beside a missing value
-            labels.append(f"{self.what} {column} {str(value).casefold().removesuffix('.0')}")
-            return np.nan
-        try:
-            return float(value)
-        except ValueError:
-            raise UserError(f"{self._name(column)} has held numbers, not {value!r}.") from None
-
-    def _name(self, column: int) -> str:
-        return f"Column {self.names[column] if self.names else column} of the {self.what}"
+    def _name(self, place: int) -> str:
+        return f"Column {self.names[place] if self.names else place} of the {self.what}"
 
 
-def _is_text(column: np.ndarray) -> bool | None:
-    given = [each for each in column[~pd.isna(column)].tolist() if each != ""]
-    return any(isinstance(each, str) for each in given) if given else None
+def _cell(kind: str, prefix: str, value: Any) -> cells.Reading:
+    """With its column's prefix on each label. The prefix alone says that a number is missing."""
+    if cells.is_missing(value):
+        return (), (prefix,) * (kind != CODE)
+    numbers, words = cells.read(kind, value)
+    return numbers, tuple(f"{prefix} {word}" for word in words)
+
+
+_remembered = lru_cache(2**14, typed=True)(_cell)
+
+
+def _kind_and_size(column: np.ndarray) -> tuple[str, int]:
+    """A column that begins with no value may come to hold numbers or text."""
+    if column.dtype.kind in "bf":
+        return (NUMBER if (column == column).any() else MIXED), 1
+    spread = column[:: len(column) // SAMPLE + 1]
+    values = [value for value in spread if not cells.is_missing(value)]
+    values = values or [value for value in column if not cells.is_missing(value)]
+    kinds = set(map(cells.kind_of, values))
+    if VECTOR in kinds:
+        return VECTOR, next(len(value) for value in values if cells.kind_of(value) == VECTOR)
+    kind = kinds.pop() if len(kinds) == 1 else MIXED
+    return kind, cells.TIME_NUMBERS if kind == TIME else 1
+
+
+def _require_few(count: int, what: str) -> None:
+    if count > MOST_COLUMNS:
+        raise UserError(f"The {what} can have {MOST_COLUMNS:,} columns, not {count:,}.")

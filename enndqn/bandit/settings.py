@@ -1,4 +1,4 @@
-"""A bandit's settings: those of the agent's that apply to it, and two of its own."""
+"""A bandit's settings: those of the agent's that apply to it, and three of its own."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -20,6 +20,7 @@ DEFAULTS: dict[str, Any] = {
             "prior_scale": 0.4,
         },
     },
+    "linear": True,
     "noise": 0.8,
     "l2": 20.0,
     "updates": 2,
@@ -36,8 +37,9 @@ DEFAULTS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class BanditSettings(Settings):
+    linear: bool = setting(True, "Mix the network with a linear posterior, by their records.")
     noise: float = setting(0.0, "Each reward's bootstrap noise, for each unit of squared error.")
-    updates: int = setting(1, "Updates for each reward.", 1, 1000)
+    updates: int = setting(1, "Updates for each reward, at most.", 1, 1000)
 
     def __post_init__(self) -> None:
         super().__post_init__()

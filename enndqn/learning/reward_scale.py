@@ -14,6 +14,7 @@ TINY = float(np.finfo(np.float32).tiny)  # Training reads anything smaller as 0.
 REWARD_LIMIT = 2.0  # in units, for a reward whose like is too rare to trust
 MOST_OUTLIERS = 5  # at each end. One is borne at first, and one more whenever the steps double.
 ROUNDING = 1e-7  # A reward under this share of the others was meant to be 0.
+DWARFING = 3.0  # spreads of the rewards, from which an offset hides them
 MOST_PRIOR_GAIN = 10.0  # A larger prior takes long to cancel.
 
 
@@ -42,15 +43,21 @@ class RewardScale:
         self._highest: list[float] = []
         self._lowest: list[float] = []
         self._count = 0
-        self.ends = self.goes_on = False  # whether any step has terminated, and any has not
+        # Within an episode: the first step that has ever terminated one, and the last that has not.
+        self.ends_at, self.goes_to = math.inf, 0.0
         self.prior_gain = 1.0  # by which the prior was enlarged
         self.inherited: Units | None = None  # from a policy that the run started from
         self._settle()
 
-    def observe(self, reward: float, terminated: bool = False) -> None:
+    def observe(self, reward: float, terminated: bool = False, step: float = 1) -> None:
+        """`step` counts from 1 in each episode."""
         self._count += 1
-        changed = not (self.ends if terminated else self.goes_on) or self._count.bit_count() == 1
-        self.ends, self.goes_on = self.ends or terminated, self.goes_on or not terminated
+        changed = step < self.ends_at if terminated else step > self.goes_to
+        if changed:
+            self.ends_at, self.goes_to = (
+                (step, self.goes_to) if terminated else (self.ends_at, step)
+            )
+        changed = (changed and self.ends_at < math.inf) or self._count.bit_count() == 1
         for extremes, key in ((self._highest, -reward), (self._lowest, reward)):
             if len(extremes) <= MOST_OUTLIERS or key < extremes[-1]:
                 insort(extremes, key)
@@ -66,14 +73,14 @@ class RewardScale:
         self.largest = max(map(abs, whole))
         offset = self._offset(*usual)
         unit = min(_unit(low - offset, high - offset) for low, high in (whole, usual))
-        source, mixed = self.inherited, self.ends and self.goes_on
+        source, mixed = self.inherited, self.ends_at <= self.goes_to
         if source and (not self._count or abs(offset - source.offset) <= 4 * source.unit):
             (_, high), size = usual, max(abs(each - source.offset) for each in whole)
             # Rewards far smaller than the source's are of another task, unless none has paid yet.
             if high <= source.offset or size > source.unit / 30:
                 offset = 0.0 if mixed else source.offset
                 unit = max(source.unit, *(abs(each - offset) for each in usual))
-        self.units = Units(unit, offset, 1.0 if self.ends else self._horizon)
+        self.units = Units(unit, offset, self._steps_left())
         beyond = max(abs(each - offset) for each in whole) > REWARD_LIMIT * unit
         # On the size of one reward less the offset. None while it would clip none.
         self.limit = REWARD_LIMIT * unit if self._bears and beyond else None
@@ -85,11 +92,24 @@ class RewardScale:
         return low, 0.0 if abs(high) < ROUNDING * abs(low) else high
 
     def _offset(self, low: float, high: float) -> float:
-        """Where some steps end an episode and others do not, an offset is part of the task."""
-        if not self._horizon or (self.ends and self.goes_on):
+        """Where an episode may end or go on at the same step, an offset is part of the task."""
+        if not self._horizon or self.ends_at <= self.goes_to:
             return 0.0
         # Costs stay costs, as large as their spread: values of 0 are then optimistic.
-        return low if low > 0 else min(2 * high - low, 0.0) * (high > low)
+        offset = low if low > 0 else min(2 * high - low, 0.0) * (high > low)
+        # What it adds to a value then depends on the time left, so it goes only if it has to.
+        return offset * (
+            not 1 < self.ends_at < math.inf or abs(offset) > DWARFING * (high - low) > 0
+        )
+
+    def _steps_left(self) -> float:
+        """Discounted, and on average over an episode."""
+        if not self._horizon or self.ends_at == math.inf:
+            return self._horizon
+        discount, length = 1 - 1 / self._horizon, self.ends_at
+        if length == 1 or length <= self.goes_to:
+            return 1.0
+        return self._horizon * (1 - self._horizon * discount * (1 - discount**length) / length)
 
     def weigh_costs(self, steps: Transitions, unit: float, ranks: Ranks) -> None:
         """Set `prior_gain` to twice the cost of random play, if one action costs and one is free.
@@ -107,11 +127,11 @@ class RewardScale:
 
     def pool(self, ranks: Ranks) -> None:
         """Take in the other ranks' extremes. All ranks have seen equally many rewards."""
-        own = [*(-each for each in self._highest + self._lowest), self.ends, self.goes_on]
-        *pooled, ends, goes_on = ranks.maximum(torch.tensor(own, dtype=torch.float64)).tolist()
+        own = [*(-each for each in self._highest + self._lowest), -self.ends_at, self.goes_to]
+        *pooled, ends_at, goes_to = ranks.maximum(torch.tensor(own, dtype=torch.float64)).tolist()
         keys, half = [-each for each in pooled], len(self._highest)
         self._highest, self._lowest = keys[:half], keys[half:]
-        self.ends, self.goes_on = bool(ends), bool(goes_on)
+        self.ends_at, self.goes_to = -ends_at, goes_to
         self._settle()
 
     def inherit(self, units: Units) -> None:
@@ -123,14 +143,14 @@ class RewardScale:
             "highest": [-each for each in self._highest],
             "lowest": list(self._lowest),
             "count": self._count,
-            "steps": (self.ends, self.goes_on),
+            "steps": (self.ends_at, self.goes_to),
             "prior_gain": self.prior_gain,
             "inherited": self.inherited and tuple(self.inherited),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._highest, self._lowest = [-each for each in state["highest"]], list(state["lowest"])
-        self._count, (self.ends, self.goes_on) = state["count"], state["steps"]
+        self._count, (self.ends_at, self.goes_to) = state["count"], state["steps"]
         self.prior_gain = state["prior_gain"]
         self.inherited = state["inherited"] and Units(*state["inherited"])
         self._settle()

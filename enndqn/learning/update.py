@@ -75,6 +75,11 @@ def objective(
             f"{type(loss).__name__}.loss must return one number, as a tensor that was computed "
             "from the online network."
         )
+    if batch.caution is not None:  # It moves the weights, and is left out of the reported loss.
+        x: Any = batch.x
+        legal = None if batch.masks is None else batch.masks[: batch.size]
+        shortfall = batch.heads.shortfall(loss.values(online, x, z), batch.actions[0], legal)
+        value = value + (batch.caution * (shortfall - shortfall.detach())).mean()
     return value + l2 * weights.square().sum() if isinstance(l2, Tensor) or l2 else value
 
 

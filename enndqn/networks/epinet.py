@@ -71,6 +71,7 @@ class Epinet(MLP):
         shortcut: For one-hot inputs, add a trained table that can cancel the prior state by state.
         layer_norm: Normalise each of the base network's hidden layers before its ReLU.
         filters: If the observation has a grid, the base network convolves it with this many.
+        dueling: Add to every output a part that they share, as in a dueling network.
     """
 
     _tables = ("base.0.weight", "head.from_input", "shortcut")
@@ -89,9 +90,10 @@ class Epinet(MLP):
         shortcut: bool = False,
         layer_norm: bool = False,
         filters: int = 0,
+        dueling: bool = False,
         _grid: Tensor | None = None,
     ) -> None:
-        super().__init__(inputs, outputs, generator, hidden, layer_norm, filters, _grid)
+        super().__init__(inputs, outputs, generator, hidden, layer_norm, filters, dueling, _grid)
         require_between("index_dim", index_dim, 1, 1000)
         require_between("The number of layers in hidden", len(hidden), 1)
         require_between("The number of layers in epinet_hidden", len(epinet_hidden), 1)

@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
-from enndqn.networks.layers import GridConvolution, Perceptron
+from enndqn.networks.layers import Dense, GridConvolution, Perceptron
 from enndqn.networks.sparse import Inputs
 
 
@@ -18,6 +18,7 @@ class MLP(AdditiveENN):
         hidden: Widths of the hidden layers.
         layer_norm: Normalise each hidden layer before its ReLU.
         filters: If the observation has a grid, first convolve it with this many 3 × 3 filters.
+        dueling: Add to every output a part that they share, as in a dueling network.
     """
 
     _tables: tuple[str, ...] = ("base.0.weight",)
@@ -30,6 +31,7 @@ class MLP(AdditiveENN):
         hidden: Sequence[int] = (50, 50),
         layer_norm: bool = False,
         filters: int = 0,
+        dueling: bool = False,
         _grid: Tensor | None = None,
     ) -> None:
         super().__init__()
@@ -40,6 +42,7 @@ class MLP(AdditiveENN):
             inputs, self._tables = self.convolution.outputs, self._tables[1:]
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.base.layer_norm, self.prior = layer_norm, None
+        self.value = Dense([inputs, *hidden][-1], 1, generator) if dueling else None
 
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
         return torch.empty(n, 0)
@@ -49,4 +52,5 @@ class MLP(AdditiveENN):
 
     def with_features(self, x: Inputs) -> tuple[Tensor, Inputs]:
         """The output and the last hidden layer."""
-        return self.base.with_features(self.convolution(x) if self.convolution else x)
+        output, features = self.base.with_features(self.convolution(x) if self.convolution else x)
+        return (output + self.value(features) if self.value else output), features

@@ -43,6 +43,7 @@ class Batch(NamedTuple):
     ceiling: Tensor = scalar(math.inf)  # []: the most that any state can be worth
     noise: Tensor | None = None  # [batch, index_dim]: c, for the reward's noise cᵀz
     share: Tensor | None = None  # [batch]: each row's part of the loss, where rows differ in that
+    caution: Tensor | None = None  # [batch]: the strength of the pull towards each row's action
 
     @classmethod
     def labelled(cls, x: Tensor, labels: Tensor) -> "Batch":

@@ -128,6 +128,11 @@ class Replay:
         steps.action[rows], steps.successor[rows] = NO_ACTION, rows
         steps.raw_reward[rows], steps.reward[rows], steps.discount[rows] = 0, 0, 1
 
+    @property
+    def reliance_on_logs(self) -> float:
+        """1 with nothing else, and 0 once the ring has as many rows or is full."""
+        return max(1 - self._used / min(self._logged, self.rows), 0.0) if self._logged else 0.0
+
     def clipped(self, reward: float) -> float:
         return min(max(reward, -self._limit), self._limit)
 
@@ -199,7 +204,7 @@ class Replay:
             action[1] = NO_ACTION
         columns = map(torch.from_numpy, (action, reward if unit == 1 else reward / unit, discount))
         observations = self.observations.read(rows.ravel(), scale)
-        return Batch._make((*observations, *columns, self.heads, scalar(ceiling), None, None))
+        return Batch._make((*observations, *columns, self.heads, scalar(ceiling), None, None, None))
 
     def held(self) -> Transitions:
         """A copy of the transitions that it holds."""

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from enndqn.storage.bandit_migration import bandit_from_3
+
 # What `recommended` meant in format 1, beside its network.
 FIRST_RECOMMENDED = {
     **{"adam_epsilon": 1e-4, "num_indices": 8, "acting_indices": 2, "replay_size": 200_000},
@@ -118,6 +120,25 @@ def _renamed(state: dict[str, Any], **names: str) -> dict[str, Any]:
     return {names.get(key, key): value for key, value in state.items()}
 
 
+def _from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """In format 4 a bandit has a linear posterior, and a user's loop may have several copies."""
+    if "bandit" in checkpoint:
+        return checkpoint | {"bandit": bandit_from_3(checkpoint["bandit"])}
+    saved = checkpoint["enndqn"] | {"squared_error": 0.0}
+    if "ranks" in saved:
+        saved["ranks"] = [
+            own | {"reward_scale": _rewards_from_3(own["reward_scale"])} for own in saved["ranks"]
+        ]
+    loop = {"autoreset": None, "places": [checkpoint.get("loop", ())]}
+    return checkpoint | {"enndqn": saved, "loop": loop}
+
+
+def _rewards_from_3(old: dict[str, Any]) -> dict[str, Any]:
+    """It knew whether any step had terminated and any had not, but not when in an episode."""
+    ends, goes_on = old["steps"]
+    return old | {"steps": (1 if ends else math.inf, int(goes_on))}
+
+
 def job_from_2(job: dict[str, Any]) -> dict[str, Any]:
     """A sweep's record spelled `recommended` out, and a named network implied the paper's agent."""
     flags, ends = job["flags"], ("--model.lazy_tables=true", "--model.average_over=2000")
@@ -129,4 +150,4 @@ def job_from_2(job: dict[str, Any]) -> dict[str, Any]:
     return job | {"flags": flags, "format_version": 3}
 
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _from_1, 2: _from_2}
+MIGRATIONS: dict[int, Callable[..., dict[str, Any]]] = {1: _from_1, 2: _from_2, 3: _from_3}

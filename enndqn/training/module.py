@@ -11,6 +11,7 @@ from torch import nn
 
 from enndqn.agent.agent import Agent
 from enndqn.agent.settings import Settings
+from enndqn.agent.state import forget_episodes
 from enndqn.errors import UserError
 from enndqn.policy import Policy
 from enndqn.replay.batch import Batch
@@ -143,10 +144,7 @@ class ENNDQN(internals.LeanModule):
             self._hold(self._agent)
 
     def _start_from(self, checkpoint: dict[str, Any]) -> None:
-        fresh = self.agent.actor.state_dict()
-        for own in checkpoint["enndqn"]["ranks"]:
-            own["actor"] |= {key: fresh[key] for key in self.agent.actor.PER_COPY}
-            own["replay"]["waiting"], own["traces"] = {}, []
+        forget_episodes(checkpoint, self.agent)
         self.agent.load_state_dict(checkpoint)
         self._loaded = None
 

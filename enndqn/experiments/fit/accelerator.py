@@ -1,11 +1,11 @@
 """The accelerator that suits a run, where its user has named none."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from enndqn.agent.settings import Settings
-from enndqn.envs.recipe import Recipe
-from enndqn.envs.spaces import Spaces
+from enndqn.envs.spaces import Reading, Spaces
 from enndqn.learning.flops import count_flops
 from enndqn.learning.learner import Learner
 from enndqn.runtime import devices
@@ -18,7 +18,9 @@ WORTH_A_GPU = 1e8
 COUNTED_INPUTS = 100
 
 
-def choose(given: Any, settings: Settings, recipe: Recipe, saved_on: str | None) -> str:
+def choose(
+    given: Any, settings: Settings, spaces_of: Callable[[Reading], Spaces], saved_on: str | None
+) -> str:
     """`given` is `trainer.devices`. `saved_on` is the kind of device of a run that resumes."""
     numbers = listed(given)
     if (gpu := devices.visible_gpu(numbers)) is None:
@@ -28,7 +30,7 @@ def choose(given: Any, settings: Settings, recipe: Recipe, saved_on: str | None)
     elif saved_on is not None:
         wanted, reason = saved_on != "cpu", "the run was saved there"
     else:
-        wanted = _is_large(settings, recipe)
+        wanted = _is_large(settings, spaces_of(settings.reading))
         reason = f"the network is {'large' if wanted else 'small'}"
     if wanted and not devices.works(gpu):
         return "cpu"
@@ -45,9 +47,7 @@ def listed(given: Any) -> list[int] | None:
     return [*map(int, numbers)] if "," in text or "[" in text else None
 
 
-def _is_large(settings: Settings, recipe: Recipe) -> bool:
-    with recipe.make() as env:
-        spaces = Spaces.of(env.observation_space, env.action_space, settings.reading)
+def _is_large(settings: Settings, spaces: Spaces) -> bool:
     learner = Learner(spaces, settings)
     size, steps = settings.batch_size, settings.n_steps if settings.cut_gap else 1
     # A long row of inputs is usually one-hot, and the tables that read it skip its zeros.

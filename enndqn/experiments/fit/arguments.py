@@ -43,7 +43,8 @@ TRAINER_OPTIONS = {
     ),
 }
 TYPES: dict[str, Any] = {"enn": Callable[[int, int, Generator], ENN], "torso": nn.Module | None}
-ID_HELP = "A bsuite id such as catch/0, or anything that gymnasium.make takes."
+ID_HELP = "A bsuite id, by default deep_sea/0, or anything that gymnasium.make takes."
+OFFLINE_UPDATES = 20_000  # where no limit is given
 
 
 class Arguments(SeedingCLI):
@@ -69,13 +70,14 @@ class Arguments(SeedingCLI):
         )
         for name, kind, default, help in [
             ("base", str, configs.DEFAULT, "The shipped config beneath a new run's settings."),
-            ("data", str | None, None, "Transitions to start from: an .npz, or a Minari id."),
+            ("data", str | None, None, "Logs to learn from: .npz, .csv, .parquet or a Minari id."),
+            ("offline", bool, False, "Learn from the data alone, and take no step."),
             ("init_from", str | None, None, "A checkpoint whose network a new run starts from."),
             ("keep_replay", bool, False, "With init_from, start from its replay too."),
         ]:
             parser.add_argument(f"--{name}", type=kind, default=default, help=help)
         parser.add_class_arguments(Collector, "env", skip={"id"}, instantiate=False)
-        parser.add_argument("--env.id", default="deep_sea/0", type=str, help=ID_HELP)
+        parser.add_argument("--env.id", default=None, type=str | None, help=ID_HELP)
         for each in fields(Settings):
             if each.name != "seed":
                 kind, help = TYPES.get(each.name, each.type), each.metadata["help"]
@@ -93,6 +95,15 @@ class Arguments(SeedingCLI):
     def _read(self, beneath: dict[str, Any]) -> None:
         given = [*configs.as_flags(beneath), *self.flags]
         self.config = flags.parse(self.parser, ["--model.enn=epinet", *given], KINDS)
+        config, trainer = self.config, self.config.trainer
+        if not config.offline and config.env.id is None:
+            config.env.id = "deep_sea/0"
+        if (
+            config.offline
+            and trainer.max_time is None
+            and not flags.last(given, "trainer.max_steps")
+        ):
+            trainer.max_steps = OFFLINE_UPDATES
 
     def instantiate_classes(self) -> None:
         pass
@@ -131,10 +142,14 @@ class Arguments(SeedingCLI):
         source = checkpoints.read(Path(self.config.init_from))
         env = checkpoints.unpack(source["environment"] or {})
         named = flags.last(self.flags, "env.id")
-        if not env and not named:
+        if not env and not named and not self.config.offline:
             raise UserError(f"{self.config.init_from} names no environment. Give an --env.id.")
         same_id = env and (not named or canonical_id(self.config.env.id) == env["id"])
-        kept = {key: env[key] for key in ("id", "kwargs", "wrappers")} if same_id else {}
+        kept = (
+            {key: env[key] for key in ("id", "kwargs", "wrappers", "info_keys") if env.get(key)}
+            if same_id
+            else {}
+        )
         model = {
             key: each for key, each in checkpoints.settings_of(source).items() if key != "seed"
         }
@@ -156,7 +171,9 @@ class Arguments(SeedingCLI):
         del trainer["default_root_dir"]
         if str(trainer["devices"]).isdigit():  # which the parser reads as text
             trainer["devices"] = int(trainer["devices"])
-        settings["env"]["id"] = canonical_id(settings["env"]["id"])
+        settings["env"]["id"] = settings["env"]["id"] and canonical_id(settings["env"]["id"])
+        if settings["offline"] and settings["data"] is None:
+            raise UserError("offline needs data to learn from.")
         settings["model"] = Settings(**settings["model"]).to_data()
         del settings["model"]["seed"]
         return settings

@@ -58,7 +58,12 @@ def _updates_in(path: Path) -> int:
 
 def check_changes(saved: dict[str, Any], now: dict[str, Any]) -> None:
     """Before the environment is made, which a changed setting might not allow."""
-    for key, unset in {"data": None, "init_from": None, "keep_replay": False}.items():
+    for key, unset in {
+        "data": None,
+        "offline": False,
+        "init_from": None,
+        "keep_replay": False,
+    }.items():
         require_unchanged(key, saved.get(key, unset), now[key])
     for key in (*FIXED, "num_envs"):
         require_unchanged(f"env.{key}", saved["env"][key], now["env"][key])

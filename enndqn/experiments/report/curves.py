@@ -20,6 +20,8 @@ DIAGNOSTICS = {"train/loss": "loss", "enn/q_std": "uncertainty: spread over indi
 
 def _training(folder: RunFolder, end: float) -> pd.Series:
     """The mean return of the episodes that ended in each stretch, held while none does."""
+    if not end:
+        return pd.Series(dtype=float)
     table, edges = pd.read_csv(folder.episodes), np.linspace(0, end, POINTS + 1)
     means = table["return"].groupby(pd.cut(table.step, edges), observed=False).mean()
     return means.set_axis(edges[1:]).ffill(limit_area="inside").astype(float)
@@ -28,7 +30,8 @@ def _training(folder: RunFolder, end: float) -> pd.Series:
 def _evaluation(folder: RunFolder, end: float) -> pd.Series:
     if not folder.evaluation.exists():
         return pd.Series(dtype=float)
-    return pd.read_csv(folder.evaluation).set_index("step").mean_return
+    table = pd.read_csv(folder.evaluation)
+    return table.set_index("step" if table.step.any() else "update").mean_return
 
 
 def curve_sections(runs: pd.DataFrame) -> Iterator[Section]:
@@ -68,7 +71,7 @@ def _draw(table: pd.DataFrame, kind: str) -> Figure:
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=5)
-    figure.supxlabel("environment steps", fontsize=10)
+    figure.supxlabel("environment steps, or an offline run's updates", fontsize=10)
     figure.supylabel(f"return in {kind}", fontsize=10)
     add_legend(figure, agents)
     return figure

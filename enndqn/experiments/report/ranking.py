@@ -45,6 +45,7 @@ def ranking_section(runs: pd.DataFrame) -> Section:
             | _interval(_resampled(returns, rng).mean(1), len(own))
             | {"median": np.median(returns), "best": own.best_return.mean()}
             | {"success": own.reindex(columns=["is_success"]).is_success.mean()}
+            | own.filter(regex="^mean_").mean().dropna().to_dict()  # the task's own figures
             | {"seeds": len(own), "steps": own.env_steps.mean(), "seconds": own.seconds.mean()}
             | {"measured_in": " and ".join(sorted(set(own.returns_from)))}
         )

@@ -22,6 +22,7 @@ from enndqn.replay.batch import Batch
 
 DENSE = np.zeros((0, 0), np.int64)  # as the columns of inputs that have none
 ALL_LEGAL, NOTHING = np.zeros((0, 0), bool), np.zeros((0, 0), np.float32)
+NO_CAUTION = np.zeros(0, np.float32)
 
 
 class Kernel(Plain):
@@ -108,6 +109,7 @@ class Kernel(Plain):
             *(batch.actions.numpy(), batch.rewards.numpy(), batch.discounts.numpy()),
             ALL_LEGAL if masks is None else masks.numpy(),
             NOTHING if noise is None else noise.numpy(),
+            NO_CAUTION if batch.caution is None else batch.caution.numpy(),
         )
         strengths = settings.cut_gap, settings.advantage, batch.ceiling.item()
         return td.td_gradient.call(

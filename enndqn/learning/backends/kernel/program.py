@@ -80,6 +80,11 @@ class Builder:
         self._add(MIX, fixed, slopes, bool(prior), (terms - 1) * outputs, **copy)
         features = self._base(enn, base := slopes + (terms - 1) * outputs, under_torso)
         self._add(MIX, fixed + base - slopes, base, bool(prior), outputs, adds=True, **copy)
+        if enn.value:
+            value, places = self._take(1), map(self._place, enn.value.parameters())
+            self._add(THIN, features, value, *enn.value.weight.shape, *places)
+            for row in range(base, base + outputs):
+                self._add(MIX, value, row, 1, 1, adds=True, **copy | {"passes": True})
         if head := getattr(enn, "head", None):
             shared = self._dense(0, head.from_input, None, passes=False)  # sg[·] of eq. 5
             self._dense(features, head.from_features, None, shared, adds=True, passes=False)

@@ -3,12 +3,16 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy import float32
 from numpy import ndarray as Array
 
-from enndqn.heads import level_weight, parabola_peak
-from enndqn.learning.backends.kernel.jit import allocating, entry, helper, inlined
+from enndqn.learning.backends.kernel.heads import (
+    greedy_actions,
+    shortfall_backward,
+    value_backward,
+    value_of,
+)
+from enndqn.learning.backends.kernel.jit import allocating, entry, inlined
 from enndqn.learning.backends.kernel.layers import (
     NONE,
     WIDTH,
@@ -24,7 +28,6 @@ from enndqn.learning.backends.kernel.simd import (
     LANES,
     Matrix,
     Vector,
-    fma,
     keep,
     load,
     total,
@@ -32,9 +35,8 @@ from enndqn.learning.backends.kernel.simd import (
 )
 from enndqn.returns import td_loss, td_target
 
-CHOOSE, VALUE, LEARN = range(
-    3
-)  # the roles of a pass: double Q's choice, the target's, and the loss
+# The roles of a pass: double Q's choice, the target's, and the loss.
+CHOOSE, VALUE, LEARN = range(3)
 
 
 class Network(NamedTuple):
@@ -53,6 +55,7 @@ class Columns(NamedTuple):
     discounts: Array
     noise: Array  # [indices, WIDTH]
     share: Array  # [WIDTH]: of the loss; 0 past the batch's end
+    caution: Array  # [WIDTH], or empty
     barred: Array  # [outputs, WIDTH]: −∞ where illegal, at one step
     greedy: Array  # [indices, heads, WIDTH], at one step
     best: Array  # [indices, steps + 1, WIDTH]: the target network's values
@@ -109,47 +112,6 @@ def q_values(
     keep(net)
 
 
-@helper
-def _greedy(actions: Matrix, q: Matrix, barred: Matrix, heads: Array) -> None:
-    """As `Heads.greedy`. `barred` is −∞ at an illegal output."""
-    start = 0
-    for j in range(len(heads)):
-        levels, continuous = heads[j, 0], heads[j, 1]
-        best = load(q, 0)
-        top = best - np.inf
-        for level in range(continuous, levels, 1 + continuous):
-            row, offset = start + level, load(q, 0)
-            if continuous:
-                offset, value = parabola_peak(q[row - 1], q[row], q[row + 1])
-            else:
-                value = q[row] + barred[row]
-            best, top = (
-                torch.where(value > top, offset + level, best),
-                torch.where(value > top, value, top),
-            )
-        actions[j], start = best, start + levels
-
-
-@helper
-def _value(q: Matrix, actions: Matrix, heads: Array) -> Vector:
-    """As `Heads.value`."""
-    value, row = load(q, 0), 0
-    for j in range(len(heads)):
-        for level in range(heads[j, 0]):
-            value = fma(level_weight(actions[j], level, heads[j, 1]), q[row], value)
-            row += 1
-    return value * (1 / len(heads))
-
-
-@helper
-def _value_backward(d_q: Matrix, d_value: Vector, actions: Matrix, heads: Array) -> None:
-    d_value, row = d_value * (1 / len(heads)), 0
-    for j in range(len(heads)):
-        for level in range(heads[j, 0]):
-            d_q[row] = level_weight(actions[j], level, heads[j, 1]) * d_value
-            row += 1
-
-
 @inlined
 def _actions(part: Columns, step: int, b: int) -> Matrix:
     """A row for each head."""
@@ -158,7 +120,7 @@ def _actions(part: Columns, step: int, b: int) -> Matrix:
 
 @allocating
 def _columns(batch: Any, z: Array, outputs: int, start: int, n: int) -> Columns:
-    actions, rewards, discounts, _, noise = batch
+    actions, rewards, discounts, _, noise, caution = batch
     (length, size, heads), indices = actions.shape, len(z)
     part = Columns(
         np.zeros((heads, length, WIDTH), float32),
@@ -166,6 +128,7 @@ def _columns(batch: Any, z: Array, outputs: int, start: int, n: int) -> Columns:
         np.zeros((length, WIDTH), float32),
         np.zeros((indices, WIDTH), float32),
         np.zeros(WIDTH, float32),
+        np.zeros(WIDTH if len(caution) else 0, float32),
         np.zeros((outputs, WIDTH), float32),
         np.zeros((indices, heads, WIDTH), float32),
         np.zeros((indices, length, WIDTH), float32),
@@ -175,6 +138,8 @@ def _columns(batch: Any, z: Array, outputs: int, start: int, n: int) -> Columns:
         transpose(_actions(part, step, 0), matrix(actions).at(step * size + start, 0), n, heads)
     for b in range(n):
         part.share[b] = 1 / (size * indices)
+        if len(caution):
+            part.caution[b] = caution[start + b] / (size * indices)
         for step in range(length - 1):
             part.rewards[step, b] = rewards[step, start + b]
             part.discounts[step, b] = discounts[step, start + b]
@@ -195,9 +160,14 @@ def _loss(
     rewards, discounts = matrix(part.rewards).at(0, b), matrix(part.discounts).at(0, b)
     steps = best, taken, matrix(part.actions).at(0, b), rewards, discounts
     target = td_target(*steps, length - 1, cut_gap, advantage, ceiling)
-    error = _value(q, _actions(part, 0, b), heads) - target - matrix(part.noise).at(0, b)[k]
+    error = value_of(q, _actions(part, 0, b), heads) - target - matrix(part.noise).at(0, b)[k]
     cost, slope = td_loss(error, huber)
-    _value_backward(d_q, slope * share, _actions(part, 0, b), heads)
+    value_backward(d_q, slope * share, _actions(part, 0, b), heads)
+    if len(part.caution):
+        caution, barred = matrix(part.caution).at(0, b)[0], matrix(part.barred).at(0, b)
+        greedy = matrix(part.greedy).at(k * len(heads), b)
+        greedy_actions(greedy, q, barred, heads)
+        shortfall_backward(d_q, caution, q, _actions(part, 0, b), greedy, barred, heads)
     return cost * share
 
 
@@ -209,7 +179,7 @@ def td_gradient(
     space: Any,
     weights: tuple[Array, Array, Array],
     xs: tuple[Inputs, Inputs, Inputs],
-    batch: tuple[Array, Array, Array, Array, Array],
+    batch: tuple[Array, ...],
     heads: Array,
     z: Array,
     settings: tuple[float, float, float, bool, bool],
@@ -250,11 +220,11 @@ def td_gradient(
                     for b in range(0, n, LANES):
                         values, greedy = q.at(0, b), matrix(part.greedy).at(k * len(heads), b)
                         if role == (CHOOSE if chooses else VALUE):
-                            _greedy(greedy, values, matrix(part.barred).at(0, b), heads)
+                            greedy_actions(greedy, values, matrix(part.barred).at(0, b), heads)
                         if role == VALUE:
                             row, taken = k * length + step, _actions(part, step, b)
-                            matrix(part.best).at(row, b)[0] = _value(values, greedy, heads)
-                            matrix(part.taken).at(row, b)[0] = _value(values, taken, heads)
+                            matrix(part.best).at(row, b)[0] = value_of(values, greedy, heads)
+                            matrix(part.taken).at(row, b)[0] = value_of(values, taken, heads)
                         elif role == LEARN:
                             loss += _loss(d_q.at(0, b), values, part, heads, k, b, settings)
                     if role == LEARN:

@@ -1,0 +1,133 @@
+"""The default agent less one ingredient at a time. The same command goes on after a stop.
+
+An ingredient that acts on every task is tried on the panel. One that acts on only some kinds of
+task is tried on those.
+"""
+
+import argparse
+import re
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+from unittest import mock
+
+import pandas as pd
+from scipy import stats
+
+import enndqn
+from benchmarks.scores import Scores
+from enndqn.envs.copies import Copy
+from enndqn.envs.recipe import Recipe
+from enndqn.learning import shrinkage
+
+FIRST_SEED = 100
+
+
+class Probe(NamedTuple):
+    env: str
+    steps: int
+    seeds: int = 10
+    episodes: int = 0  # of the final policy. With none, it is what 1,000 steps earned in training.
+    kwargs: dict[str, Any] | None = None
+    memory: bool = False
+
+
+PANEL = {
+    "DeepSea 16": Probe("bsuite/deep_sea-v0", 2400, kwargs={"size": 16}),
+    "CartPole": Probe("CartPole-v1", 2000, episodes=3),
+    "Pendulum": Probe("Pendulum-v1", 3000, episodes=4),
+    "noisy catch": Probe("catch_noise/4", 2000),
+}
+PROBES = PANEL | {
+    "CliffWalking": Probe("CliffWalking-v1", 6000, 6, episodes=1),
+    "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, 5, kwargs={"size": 36}),
+    "LunarLander": Probe("LunarLander-v3", 15_000, 5, episodes=6),
+    "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 16_000, 4),
+    "Taxi": Probe("Taxi-v4", 20_000, 4),
+    "fuel": Probe("MountainCarContinuous-v0", 12_000, 5),
+    "outlier": Probe("benchmarks.toys:Outlier-v0", 1500, episodes=20),
+    "river": Probe("benchmarks.toys:River-v0", 3000),
+    "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, 5, episodes=5, memory=True),
+    "noisy catch, with memory": PANEL["noisy catch"]._replace(memory=True),
+}
+WITH_MEMORY = ["recall", "noisy catch, with memory"]
+# The paper's setting in its place, or in capitals a constant of `shrinkage`; and its tasks.
+WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
+    "nothing": ({}, list(PROBES)),
+    "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
+    "dueling": ({"dueling": False}, [*PANEL, "DeepSea 36", "LunarLander"]),
+    "advantage learning": ({"advantage": 0}, [*PANEL, "DeepSea 36", "LunarLander", "CliffWalking"]),
+    "the cap": ({"cap_values": False}, ["Pendulum", "CliffWalking"]),
+    "redrawing": ({"redraw_chance": 0}, [*PANEL, "river", "CliffWalking"]),
+    "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
+    "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
+    "the shortcut": ({"shortcut": False}, ["DeepSea 16", "CliffWalking", "Taxi"]),
+    "decay of the summary": ({"SUMMARY_DECAY": 0}, WITH_MEMORY),
+    "decay of the gaps": ({"GAP_DECAY": 0}, WITH_MEMORY),
+    "competing inputs": ({"COMPETITION": 0}, WITH_MEMORY),
+    "the sphere": ({"sphere": False}, [*PANEL]),
+    "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
+    "three steps": ({"n_steps": 1}, [*PANEL]),
+    "the cut": ({"cut_gap": 0}, [*PANEL]),
+    "recency": ({"recency": 1}, [*PANEL]),
+    "averaged weights": ({"target_period": 4, "target_rate": 1, "average_over": 0}, [*PANEL]),
+    "scales": ({"normalise_rewards": False, "normalise_observations": False}, [*PANEL]),
+    "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
+    "layer normalisation": ({"layer_norm": False}, [*PANEL]),
+    "action noise": ({"action_noise": 0}, ["Pendulum"]),
+}
+
+
+def score(probe: Probe, changes: dict[str, Any], seed: int) -> float:
+    recipe = Recipe(probe.env, probe.kwargs or {}, task_seed=seed)
+    settings = {name: value for name, value in changes.items() if not name.isupper()}
+    with ExitStack() as stack:
+        for name in changes.keys() - settings.keys():
+            stack.enter_context(mock.patch.object(shrinkage, name, changes[name]))
+        env, total = stack.enter_context(recipe.make()), 0.0
+        spaces = env.observation_space, env.action_space
+        agent = enndqn.Agent(*spaces, seed=seed, memory=probe.memory, **settings)
+        seen = (copy := Copy(env, seed, agent.settings.reading)).begin()
+        for _ in range(probe.steps):
+            step = copy.advance(action := agent.choose([seen])[0])
+            agent.remember(0, seen, action, step.reward, step.reached)
+            if step.finished:
+                agent.end_episode(0)
+            agent.count_steps(1)
+            agent.update()
+            seen, total = step.current, total + step.reward
+    if not probe.episodes:
+        return 1000 * total / probe.steps
+    limit = 1000 if env.spec and env.spec.max_episode_steps else 100
+    played = enndqn.evaluate(agent.policy(), recipe.make, probe.episodes, max_episode_steps=limit)
+    return played["mean_return"]
+
+
+def show(table: pd.DataFrame) -> None:
+    """What each ingredient adds, seed by seed, with a 95% interval."""
+    values = table.pivot_table("value", ["task", "seed"], "without", sort=False)
+    print(values.nothing.groupby("task", sort=False).mean().round(2).to_string())
+    for name in values.columns.drop("nothing"):
+        gains = (values.nothing - values[name]).dropna().groupby("task", sort=False)
+        margins = gains.sem() * stats.t.ppf(0.975, gains.size() - 1)
+        parts = (f"{task} {gain:+.3g} ± {margins[task]:.2g}" for task, gain in gains.mean().items())
+        print(f"{name}: {'; '.join(parts)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only", default="", help="a regular expression for `ingredient: task: seed`"
+    )
+    only, scores = parser.parse_args().only, Scores("ingredients", ["without", "task", "seed"])
+    for without, (changes, names) in WITHOUT.items():
+        for name in names:
+            for seed in range(FIRST_SEED, FIRST_SEED + PROBES[name].seeds):
+                if (without, name, seed) not in scores and re.search(
+                    only, f"{without}: {name}: {seed}"
+                ):
+                    scores.add((without, name, seed), score(PROBES[name], changes, seed))
+    show(pd.read_csv(scores.path))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Recorded transitions: files and tables become arrays, and arrays become checked steps."""
