@@ -34,5 +34,5 @@ model:
   target_period: 5
   target_rate: 0.1
   average_over: 2000
-  caution: 4
+  caution: 2.5
   lazy_tables: true

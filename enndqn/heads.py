@@ -16,7 +16,10 @@ import torch
 from torch import Tensor
 
 FINE = 64  # entries from one level to the next, among which an exploring agent chooses
-COARSE = 4  # and those that a logged entry is compared with
+COARSE = 4  # and a logged entry's rivals, at midpoints so that an even logger pulls nowhere
+# Of the shortfall's gradient, on the best entry's value. In full, each step would seem to earn the
+# margin. With none, a best entry that the logs lack would stay the best.
+BEST_SHARE = 0.2
 
 
 def level_weight(entry: Any, level: Any, continuous: Any) -> Any:
@@ -79,8 +82,7 @@ class Heads:
     def shortfall(self, q: Tensor, actions: Tensor, legal: Tensor | None) -> Tensor:
         """How far each entry is from leading its rivals by a margin, on average: [..., batch].
 
-        The margin is 1, or for a continuous entry the squared distance in half ranges. The
-        gradient leaves the best entry's value alone, or every step would seem to earn the margin.
+        The margin is 1, or for a continuous entry the squared distance in half ranges.
         """
         parts, (best, _) = [], self.greedy(q.detach(), legal)
         for entries, outputs, count, continuous in self._runs:
@@ -88,10 +90,10 @@ class Heads:
             levels = rivals = torch.arange(count, device=q.device)
             top = level_weight(best[..., entries, None], levels, continuous)
             moved = ((own - own.detach()) * top).sum(-1, keepdim=True)
-            own = own - top * moved / top.square().sum(-1, keepdim=True)
+            own = own - (1 - BEST_SHARE) * top * moved / top.square().sum(-1, keepdim=True)
             value = (own * level_weight(taken, levels, continuous)).sum(-1, keepdim=True)
             if continuous:
-                rivals = torch.arange((count - 1) * COARSE + 1, device=q.device) / COARSE
+                rivals = torch.arange(0.5, (count - 1) * COARSE, device=q.device) / COARSE
                 own = own @ level_weight(rivals, levels[:, None], True)
             elif legal is not None:
                 own = own.masked_fill(~legal[..., outputs].unflatten(-1, (-1, count)), -torch.inf)

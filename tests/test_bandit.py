@@ -61,7 +61,7 @@ def test_it_needs_no_context():
 
 @pytest.mark.parametrize("epsilon", [0, 0.3])
 def test_choices_come_as_often_as_the_probabilities_say(epsilon):
-    (bandit := small(4, epsilon=epsilon, acting_indices=1)).learn(GRID[:3], [0, 1, 2], [0, 1, 0])
+    (bandit := small(4, epsilon=epsilon, acting_indices=1)).learn(GRID[:3], [0, 1, 2], [1, 1, 0])
     mask = [True, True, False, True]
     chances = bandit.probabilities(GRID[9], mask)
     assert chances.sum() == pytest.approx(1) and chances[2] == 0 and chances.max() < 0.9

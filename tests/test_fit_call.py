@@ -27,7 +27,7 @@ def test_it_does_what_the_command_does_and_returns_the_summary():
     )
     assert_same_run("run", "command")
     assert result == summary("run") | {"folder": "run"}
-    assert seen == pd.read_csv("run/evaluation.csv", float_precision="round_trip").to_dict(
+    assert seen == pd.read_csv("run/evaluation.csv").to_dict(
         "records"
     )
 

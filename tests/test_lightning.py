@@ -153,7 +153,7 @@ class Stepping(ENNDQN):
         (lambda: ENNDQN().policy(), "not been trained"),
         (lambda: Collector(num_env=2), "Did you mean num_envs"),
         (lambda: Collector(gymnasium.make("Toy/Cue-v0"), num_envs=2), "a function that makes"),
-        (lambda: Collector(gymnasium.make_vec("Toy/Cue-v0")), "use num_envs"),
+        (lambda: Collector([gymnasium.make("Toy/Cue-v0")]), "use num_envs"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(attempt, message):

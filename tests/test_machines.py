@@ -14,9 +14,8 @@ from lightning.pytorch.callbacks import LambdaCallback
 from torch.backends import cudnn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from enndqn import ENNDQN, Agent, UserError
+from enndqn import ENNDQN, Agent, Collector, UserError
 from enndqn.agent.settings import Settings
-from enndqn.envs.recipe import Recipe
 from enndqn.experiments.fit import accelerator
 from enndqn.experiments.sweep import cluster, local
 from enndqn.experiments.sweep.plan import Sweep
@@ -203,7 +202,7 @@ def probe():
 
 def choose(given=1, saved_on=None, env="CartPole-v1", **settings):
     settings = Settings.of_config("recommended", settings)
-    return accelerator.choose(given, settings, Recipe(env), saved_on)
+    return accelerator.choose(given, settings, Collector(env).spaces, saved_on)
 
 
 @pytest.mark.parametrize(

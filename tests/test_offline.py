@@ -14,7 +14,7 @@ from enndqn import Agent, UserError
 from enndqn.envs.spaces import Reading, Spaces
 from enndqn.heads import Heads
 from enndqn.logs.sources import Source
-from tests.driving import QUICK, assert_same_run, cli, fit, resume, summary
+from tests.driving import QUICK, SMALL, assert_same_run, cli, fit, resume, summary
 from tests.test_logs import played, save
 from tests.toy_envs import Cue
 
@@ -26,7 +26,9 @@ def test_the_shortfall_is_how_far_the_rivals_reach_past_a_margin():
     assert Heads(((4, False),)).shortfall(q, first, legal).item() == 0.5 / 4
     peak, dial = torch.tensor([[-1.0, 0, -1]]), Heads(((3, True),))
     assert dial.shortfall(peak, first + 1, None).item() == pytest.approx(0, abs=1e-6)
-    assert dial.shortfall(0 * peak, first + 1, None).item() == pytest.approx(2 * 30 / 16 / 9)
+    assert dial.shortfall(0 * peak, first + 1, None).item() == pytest.approx(
+        (1 + 9 + 25 + 49) / 64 / 4
+    )
 
 
 def cartpole_table(steps):
@@ -62,15 +64,16 @@ def test_a_dial_stays_where_the_logs_have_it_though_its_value_seems_to_rise_beyo
     agent.add_transitions(
         observations=rows, actions=turns, rewards=pay, next_observations=rows, **ends
     )
-    for _ in range(800):
+    for _ in range(1600):
         agent.update()
     assert (abs(agent.policy().act([0.0])[0] + 0.3) < 0.25) == (caution is None)
 
 
 def test_the_pull_is_on_logged_rows_and_fades_as_the_agents_own_steps_come():
-    agent, pulls = Agent(Cue().observation_space, Discrete(3)), []
+    agent, pulls = Agent(Cue().observation_space, Discrete(3), **SMALL), []
     agent.add_transitions(**played(Cue(), 200))
-    agent.update()
+    while agent.sample().caution is None and agent.learner.updates < 2000:
+        agent.update()
     for _ in range(3):
         caution = agent.sample().caution
         pulls.append(None if caution is None else (caution.max().item(), bool(caution.all())))
@@ -91,10 +94,10 @@ OFFLINE = f"--data logs.npz --offline true {QUICK} --model.learning_rate 5e-3"
 @pytest.mark.parametrize("named", ["", "--env.id Toy/Untouched-v0"])
 def test_an_offline_run_takes_no_step_learns_and_resumes_exactly(named):
     save(played(Cue(), 100))
-    run = fit("whole", f"{OFFLINE} {named} --trainer.max_steps 300")
-    fit("parts", f"{OFFLINE} {named} --trainer.max_steps 120")
+    run = fit("whole", f"{OFFLINE} {named} --trainer.max_steps 1100")
+    fit("parts", f"{OFFLINE} {named} --trainer.max_steps 1050")
     Path("logs.npz").unlink()
-    resume("parts", "--trainer.max_steps 300")
+    resume("parts", "--trainer.max_steps 1100")
     assert_same_run("whole", "parts")
     assert summary("whole")["env_steps"] == 0
     assert enndqn.evaluate(run.agent.policy(), Cue())["mean_return"] == 1

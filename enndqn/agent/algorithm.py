@@ -32,6 +32,8 @@ from enndqn.runtime.limits import require_memory
 from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.runtime.seeds import derive
 
+UNPULLED_UPDATES = 1000  # which show the TD error that a pull towards logs is measured in
+
 
 class Algorithm:
     """The agent, for encoded observations from several copies of an environment.
@@ -56,7 +58,7 @@ class Algorithm:
         self.spaces, self.settings = spaces, settings
         self.ranks, self.environment = ranks, environment
         self.steps = 0  # transitions that each rank has collected
-        self.squared_error = 0.0  # the mean loss of recent updates
+        self.squared_error = 0.0  # the mean loss of the latest updates with no such pull
         self.longest_episode = 0  # in steps
         self.learner = learner = Learner(spaces, settings, device, ranks, temperature)  # 1
         self.enn, self.loss, self.memory = learner.enn, learner.loss, learner.memory
@@ -190,9 +192,12 @@ class Algorithm:
     def sample(self) -> Batch:
         """A batch from the replay, in the network's units and in main memory."""
         batch = self.scales.batch(rows := self.replay.draw())
-        if caution := self.settings.caution * self.replay.reliance_on_logs:
-            # In units of the TD error, so that a gain must stand out from that to overrule a log.
-            pulls = caution * self.squared_error**0.5 * (rows >= self.replay.rows)
+        caution = self.settings.caution * self.replay.reliance_on_logs
+        if caution and self.learner.updates >= UNPULLED_UPDATES:
+            # A gain must stand out from the values' error, which grows slowly with the horizon.
+            horizon = 1 / max(1 - batch.discount.mean().item(), 0.01)
+            error = self.squared_error**0.5 * horizon**0.25
+            pulls = caution * error * (rows >= self.replay.rows)
             return batch._replace(caution=torch.from_numpy(pulls).float())
         return batch
 
@@ -207,7 +212,8 @@ class Algorithm:
             loss = ranks.average(torch.tensor(loss)).item()
         if not math.isfinite(loss):
             raise Diverged(f"The loss is {loss} at update {self.learner.updates}")
-        self.squared_error += (abs(loss) - self.squared_error) / min(self.learner.updates, 100)
+        if batch.caution is None:  # A pull adds to the error, and so would feed on itself.
+            self.squared_error += (abs(loss) - self.squared_error) / min(self.learner.updates, 100)
         self.health.add_loss(loss)
         if self.learner.updates % health.PERIOD == 0 and ranks.rank == 0:
             self._check_health()

@@ -18,7 +18,8 @@ LARGEST_STAGE, BLOCK = 2**15, 1024  # rows learned, and predicted, at once
 MOST_UPDATES = 20_000  # in one call
 IDLING = 0.25  # the share of its updates that a network gets while it has earned no trust
 NEWCOMER = 10  # rewards, before which the network knows little of an arm
-SPREAD = 0.7  # of the posterior's draws. At full width they explore more than pays.
+# Of the posterior's draws, with no columns and with many: varied rows explore by themselves.
+WIDEST, NARROWEST = 0.7, 0.35
 OUTLIERS = 5  # rewards at each end, and one more for every 200 that differ from the median
 
 
@@ -52,6 +53,8 @@ class Model:
         self.linear = Linear(encoder, outputs, self._rng)
         self.network = Network(settings, encoder, outputs)
         self.counts = np.zeros(outputs, np.int64)  # of each arm's rewards
+        columns = len(encoder.tables[0].kinds)  # of the context
+        self._spread = max(WIDEST / (1 + columns) ** 0.25, NARROWEST)
         self._due, self._credit = 0, 0.0  # the count of the next fit, and updates still to make
 
     def learn(self, log: Log, propensities: np.ndarray | None) -> None:
@@ -132,7 +135,7 @@ class Model:
     def values(self, rows: Coded, draws: slice) -> np.ndarray:
         """What it chooses by: [rows, draws, outputs]."""
         network = self.network.optimistic(rows, draws) if self._trust else None
-        return self._mixed(network, rows, draws, SPREAD)
+        return self._mixed(network, rows, draws, self._spread)
 
     def _mixed(self, network: Any, rows: Coded, draws: slice, spread: float) -> np.ndarray:
         values: Any = self.linear.samples(rows, draws, spread) if self.settings.linear else 0.0

@@ -33,7 +33,7 @@ def read(path: Path) -> pd.DataFrame:
     try:
         if path.suffix.lower() == ".parquet":
             return pd.read_parquet(path)
-        return pd.read_csv(path, skipinitialspace=True, float_precision="round_trip")
+        return pd.read_csv(path, skipinitialspace=True)
     except ImportError as error:
         raise UserError(f"{path} needs: pip install '.[parquet]'.") from error
     except (OSError, ValueError) as error:

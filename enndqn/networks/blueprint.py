@@ -81,7 +81,9 @@ def build(
 
     def make(first: int) -> ENN:
         placed = (
-            factory if grid is None else lambda *a: factory(*a, _grid=torch.tensor(first + grid))
+            factory
+            if grid is None
+            else lambda *a: factory(*a, _grid=torch.from_numpy(first + grid))
         )
         return NETWORKS.make(placed, first + inputs, outputs, generator).eval()
 

@@ -124,7 +124,7 @@ def _from_3(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """In format 4 a bandit has a linear posterior, and a user's loop may have several copies."""
     if "bandit" in checkpoint:
         return checkpoint | {"bandit": bandit_from_3(checkpoint["bandit"])}
-    saved = checkpoint["enndqn"] | {"squared_error": 0.0}
+    saved = checkpoint["enndqn"] | {"squared_error": 0.01}  # for any logs that it is given next
     if "ranks" in saved:
         saved["ranks"] = [
             own | {"reward_scale": _rewards_from_3(own["reward_scale"])} for own in saved["ranks"]

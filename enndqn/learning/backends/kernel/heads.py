@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from numpy import ndarray as Array
 
-from enndqn.heads import COARSE, level_weight, parabola_peak
+from enndqn.heads import BEST_SHARE, COARSE, level_weight, parabola_peak
 from enndqn.learning.backends.kernel.jit import helper
 from enndqn.learning.backends.kernel.simd import Matrix, Vector, fma, load
 
@@ -64,13 +64,13 @@ def shortfall_backward(
     start, zero = 0, load(q, 0)
     for j in range(len(heads)):
         levels, continuous, taken = heads[j, 0], heads[j, 1], actions[j]
-        rivals = (levels - 1) * COARSE + 1 if continuous else levels
+        rivals = (levels - 1) * COARSE if continuous else levels
         value, raised, share = zero, zero, d_shortfall * (1 / (rivals * len(heads)))
         moved, size = zero, zero  # the gradient along the best entry's weights, and their square
         for level in range(levels):
             value = fma(level_weight(taken, level, continuous), q[start + level], value)
         for rival in range(rivals):
-            entry = zero + (rival / COARSE if continuous else rival)
+            entry = zero + ((rival + 0.5) / COARSE if continuous else rival)
             first, end = (0, levels) if continuous else (rival, rival + 1)
             if continuous:
                 rivalry = (entry - taken) * (entry - taken) * (4 / (levels - 1) ** 2)
@@ -91,6 +91,7 @@ def shortfall_backward(
             )
             d_q[start + level] -= d_level
             moved, size = moved - top * d_level, fma(top, top, size)
+        moved = moved / size * (1 - BEST_SHARE)
         for level in range(levels):
-            d_q[start + level] -= level_weight(best[j], level, continuous) * (moved / size)
+            d_q[start + level] -= level_weight(best[j], level, continuous) * moved
         start += levels
