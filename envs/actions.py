@@ -57,6 +57,19 @@ class Actions:
         low, high = (np.array2string(self.arrays[each], threshold=8) for each in ("low", "high"))
         return f"actions from {low} to {high}"
 
+    def holds(self, other: "Actions") -> bool:
+        """Whether these are continuous, and each of the other's actions is one of them."""
+        forms = ((each.layout, [leaf.shape for leaf in each.leaves]) for each in (self, other))
+        if next(forms) != next(forms) or not self._continuous.all():
+            return False
+        ours, theirs = self.arrays, other.arrays
+        slack = 1e-6 * (ours["high"] - ours["low"])
+        return bool(
+            (
+                (ours["low"] - slack <= theirs["low"]) & (theirs["high"] <= ours["high"] + slack)
+            ).all()
+        )
+
     def to_data(self) -> dict[str, Any]:
         return {
             "leaves": tuple(map(tuple, self.leaves)),

@@ -149,12 +149,20 @@ class Spaces:
         return described
 
     def require_same(
-        self, observations: Space, actions: Space, owner: str, other: str = "this environment"
+        self,
+        observations: Space,
+        actions: Space,
+        owner: str,
+        other: str = "this environment",
+        within: bool = False,
     ) -> None:
+        """With `within`, the other's continuous actions may have wider bounds."""
         grids = any(field.kind == "grid" for field in self.fields)
-        levels = max(2, *(leaf.levels for leaf in self.choices.leaves))
+        levels = max(3, *(leaf.levels for leaf in self.choices.leaves))
         reading = Reading(grids, self.actions * self.choices.joint, levels)
-        if Spaces.of(observations, actions, reading) != self:
+        theirs = Spaces.of(observations, actions, reading)
+        fits = within and theirs.fields == self.fields and theirs.choices.holds(self.choices)
+        if theirs != self and not fits:
             shapes = ", ".join(
                 f"{field.kind} {field.counts or field.shape}" for field in self.fields
             )

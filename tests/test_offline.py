@@ -116,6 +116,23 @@ def test_an_offline_run_is_evaluated_and_reported_and_another_goes_on_from_it_on
     assert summary("online")["final_return"] > 0.7
 
 
+def test_continuous_actions_stay_within_the_logged_ones_and_play_in_a_wider_space():
+    seen, ends = np.random.default_rng(0).normal(size=(200, 3)), np.zeros(200, bool)
+    steps = {
+        "observations": seen,
+        "actions": np.linspace([-0.5], [1.5], 200),
+        "rewards": seen[:, 0],
+    }
+    np.savez("logs.npz", **steps, next_observations=seen, terminations=ends, truncations=ends)
+    fit("run", f"{OFFLINE} --trainer.max_steps 5")
+    actions = enndqn.load("run/checkpoints/last.ckpt").predict(100 * seen).action
+    assert actions.shape == (200, 1) and -0.5 <= actions.min() < actions.max() <= 1.5
+    cli("evaluate --ckpt_path run/checkpoints/last.ckpt --env.id Pendulum-v1 --episodes 1")
+    narrower = gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), -1, 1)
+    with pytest.raises(UserError, match="does not fit"):
+        enndqn.evaluate(enndqn.load("run/checkpoints/last.ckpt"), narrower)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -157,7 +174,8 @@ def test_a_table_of_interleaved_episodes_is_the_same_however_it_was_saved():
     Path("plain.csv").write_text(TABLE)
     Path("EXCEL.CSV").write_text(TABLE.upper().replace(",", ", "), "utf-8-sig", newline="\r\n")
     (table := pd.read_csv("plain.csv")).to_parquet("logs.parquet")
-    for source in ("plain.csv", "EXCEL.CSV", "logs.parquet", table):
+    Path("sheet.csv").write_text(TABLE.replace(",", ";").replace("\n", ";\n") + ";;;;;;\n")
+    for source in ("plain.csv", "sheet.csv", "EXCEL.CSV", "logs.parquet", table):
         assert steps_of(source) == expected
     assert Source(table).spaces(Reading()) == LEVEL
 
@@ -187,6 +205,7 @@ def test_the_parts_of_a_dict_take_their_columns_by_name():
         ("reward", "pay", "no column reward"),
         ("step", "Level", "Level and level say the same"),
         ("step", "time", r"takes 1 column\(s\), and the table has 2: \['time', 'level'\]"),
+        ("step", "action_cost", "rename those that are not the action"),
         ("step", "next_time", "next_ columns"),
         (",11,", ",high,", "level must hold numbers"),
         ("0.25", "", "Row 3 of the data.*reward of nan"),

@@ -44,7 +44,9 @@ def evaluate(
     if mode not in ("greedy", "sampled"):
         raise UserError(f"mode must be greedy or sampled, not {mode}.")
     with policy.make_env() if env is None else Recipe.of(env, None, None, None).make() as made:
-        policy.spaces.require_same(made.observation_space, made.action_space, "The policy")
+        # One that names no environment may have its bounds from logs.
+        spaces = made.observation_space, made.action_space
+        policy.spaces.require_same(*spaces, "The policy", within=not policy.environment)
         played = _play(policy, made, episodes, seed, mode == "sampled", max_episode_steps)
         name = made.spec.id if made.spec else type(made.unwrapped).__name__
     returns, statistics = zip(*played, strict=True)

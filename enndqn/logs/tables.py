@@ -1,5 +1,7 @@
 """Logs as a table: a row for each step, and a column for each number."""
 
+import csv
+import logging
 import math
 import re
 from pathlib import Path
@@ -11,6 +13,8 @@ import pandas as pd
 from enndqn.envs.actions import filled
 from enndqn.envs.spaces import Spaces
 from enndqn.errors import UserError
+
+log = logging.getLogger(__name__)
 
 # What a column's name may be, or for the last three begin with. Any other is an observation's.
 ROLES = {
@@ -33,20 +37,25 @@ def read(path: Path) -> pd.DataFrame:
     try:
         if path.suffix.lower() == ".parquet":
             return pd.read_parquet(path)
-        return pd.read_csv(path, skipinitialspace=True)
+        return pd.read_csv(
+            path, sep=None, engine="python", encoding="utf-8-sig", skipinitialspace=True
+        )
     except ImportError as error:
         raise UserError(f"{path} needs: pip install '.[parquet]'.") from error
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, csv.Error) as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from error
 
 
-def arrays(table: pd.DataFrame, spaces: Spaces | None = None) -> tuple[dict[str, Any], np.ndarray]:
+def arrays(table: pd.DataFrame, spaces: Spaces | None = None) -> tuple[dict[str, Any], Any]:
     """The transitions, and the row of each.
 
     With no next observations, an episode's next row gives them, so its last may be no transition.
     """
-    now, later = _by_role(table.reset_index(drop=True))
+    table = table.reset_index(drop=True).dropna(how="all")  # as spreadsheets leave them
+    now, later = _by_role(table)
     order, is_last = _in_order(now)
+    if spaces is not None:
+        log.info("The observation is the column(s) %s.", ", ".join(now["observations"]))
     found = {role: _numbers(own)[order] for role, own in now.items() if role not in list(ROLES)[:2]}
     ended, cut = (
         found["terminations"][:, 0],
@@ -65,7 +74,7 @@ def arrays(table: pd.DataFrame, spaces: Spaces | None = None) -> tuple[dict[str,
     for role in ("observations", "next_observations"):
         found[role] = _observations(found[role], list(now["observations"]), spaces)
     found["actions"] = _actions(found["actions"], list(now["actions"]), spaces)
-    return found | {"rewards": found["rewards"][:, 0]}, order[kept]
+    return found | {"rewards": found["rewards"][:, 0]}, table.index[order[kept]]
 
 
 def _by_role(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], ...]:
@@ -73,6 +82,8 @@ def _by_role(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], ...]:
     columns: tuple[dict[str, Any], ...] = {}, {}
     for label, column in table.items():
         name = str(label).strip().casefold()
+        if name.startswith("unnamed: ") and column.isna().all():
+            continue
         if name in ("done", "dones") or name.startswith("unnamed: "):
             raise UserError(
                 f"The column {label} is ambiguous. Name an episode's ends terminated or "
@@ -92,6 +103,9 @@ def _by_role(table: pd.DataFrame) -> tuple[dict[str, pd.DataFrame], ...]:
     }.items():
         if role not in now:
             raise UserError(f"The table has no column {name}. It has {list(table.columns)}.")
+    if "" in (taken := now["actions"]) and len(taken) > 1:
+        names = [each.name for each in taken.values()]
+        raise UserError(f"Of the columns {names}, rename those that are not the action.")
     if "observations" not in now or table.empty:
         raise UserError("The table has no observations.")
     for role in later.keys() | ({"observations"} if later else set()):
@@ -116,7 +130,9 @@ def _in_order(columns: dict[str, pd.DataFrame]) -> tuple[np.ndarray, np.ndarray]
     if "episodes" in columns:
         episodes, _ = pd.factorize(columns["episodes"][""])
         if episodes.min() < 0:
-            raise UserError(f"Row {episodes.argmin()} of the table has no episode.")
+            raise UserError(
+                f"Row {columns['episodes'].index[episodes.argmin()]} of the table has no episode."
+            )
     by_step = "steps" in columns and "episodes" in columns  # or else each episode counts anew
     order = np.lexsort((_numbers(columns["steps"])[:, 0] if by_step else 0 * episodes, episodes))
     return order, np.append(np.diff(episodes[order]) != 0, True)
