@@ -206,6 +206,7 @@ def test_the_parts_of_a_dict_take_their_columns_by_name():
         ("step", "Level", "Level and level say the same"),
         ("step", "time", r"takes 1 column\(s\), and the table has 2: \['time', 'level'\]"),
         ("step", "action_cost", "rename those that are not the action"),
+        ("episode", "shift", "needs a column episode"),
         ("step", "next_time", "next_ columns"),
         (",11,", ",high,", "level must hold numbers"),
         ("0.25", "", "Row 3 of the data.*reward of nan"),

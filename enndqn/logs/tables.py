@@ -57,10 +57,8 @@ def arrays(table: pd.DataFrame, spaces: Spaces | None = None) -> tuple[dict[str,
     if spaces is not None:
         log.info("The observation is the column(s) %s.", ", ".join(now["observations"]))
     found = {role: _numbers(own)[order] for role, own in now.items() if role not in list(ROLES)[:2]}
-    ended, cut = (
-        found["terminations"][:, 0],
-        found.get("truncations", np.zeros((len(order), 1)))[:, 0],
-    )
+    ended = found["terminations"][:, 0]
+    cut = found["truncations"][:, 0] if "truncations" in found else np.zeros(len(order))
     is_last |= (ended == 1) | (cut == 1)
     kept = np.full(len(order), True) if later else ~is_last | (ended == 1)
     for role in {"observations", "action_masks"} & found.keys():
@@ -133,8 +131,10 @@ def _in_order(columns: dict[str, pd.DataFrame]) -> tuple[np.ndarray, np.ndarray]
             raise UserError(
                 f"Row {columns['episodes'].index[episodes.argmin()]} of the table has no episode."
             )
-    by_step = "steps" in columns and "episodes" in columns  # or else each episode counts anew
-    order = np.lexsort((_numbers(columns["steps"])[:, 0] if by_step else 0 * episodes, episodes))
+    elif "steps" in columns:
+        raise UserError("The column step orders an episode's rows, so it needs a column episode.")
+    steps = _numbers(columns["steps"])[:, 0] if "steps" in columns else 0 * episodes
+    order = np.lexsort((steps, episodes))
     return order, np.append(np.diff(episodes[order]) != 0, True)
 
 
