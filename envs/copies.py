@@ -14,6 +14,8 @@ from enndqn.envs.contract import Checked, seed_globals, statistics_of
 from enndqn.envs.spaces import Observation, Reading, Spaces
 from enndqn.errors import UserError
 
+MASK = "The environment's action_mask"
+
 
 class Episode(NamedTuple):
     """An episode so far."""
@@ -54,16 +56,6 @@ class Place(NamedTuple):
     actions: list[Choice]  # of which the episode's `length` count
     episode: Episode
     observation: Observation
-
-
-def encoded(spaces: Spaces, raw: Any, mask: Any, must_act: bool) -> Observation | None:
-    """None where no action is legal, and so nothing more can be earned."""
-    observation = spaces.encode(raw, mask)
-    if not observation.is_dead_end:
-        return observation
-    if must_act:
-        raise UserError("The environment's action_mask allows no action in mid-episode.")
-    return None
 
 
 class Copy:
@@ -124,7 +116,7 @@ class Copy:
         return first
 
     def _encode(self, raw: Any, info: dict[str, Any], must_act: bool = True) -> Observation | None:
-        return encoded(self.spaces, raw, self._checked.mask(info), must_act)
+        return self.spaces.encode_next(raw, self._checked.mask(info), must_act, MASK)
 
     def wrapper_states(self) -> list[dict[str, Any]]:
         return learned.snapshot(self._layers)

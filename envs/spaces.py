@@ -238,6 +238,16 @@ class Spaces:
         pixels = np.zeros(self.size - self.vector_size, np.uint8)
         return Observation(np.zeros(self.vector_size, np.float32), pixels, None)
 
+    def encode_next(
+        self, observation: Any, mask: Any, must_act: bool, name: str
+    ) -> Observation | None:
+        """None where no action is legal, so nothing more can be earned. `name` is the mask's."""
+        if not (reached := self.encode(observation, mask)).is_dead_end:
+            return reached
+        if must_act:
+            raise UserError(f"{name} allows no action in mid-episode.")
+        return None
+
     def encode(self, observation: Any, action_mask: Any = None) -> Observation:
         legal = None
         for mask in (action_mask, self.mask_field and self.mask_field.of(observation)):

@@ -11,7 +11,7 @@ from gymnasium.wrappers.vector import DictInfoToList
 
 from enndqn.envs.actions import Choice
 from enndqn.envs.contract import as_flag, as_reward, with_keys
-from enndqn.envs.copies import Episode, Failure, Step, encoded
+from enndqn.envs.copies import MASK, Episode, Failure, Step
 from enndqn.envs.spaces import Observation, Reading, Spaces
 from enndqn.errors import UserError
 
@@ -42,7 +42,7 @@ class VectorPool:
         return [self._encode(raw, info) if own else None for raw, info, own in rows]
 
     def _encode(self, raw: Any, info: Any, must_act: bool = True) -> Any:
-        return encoded(self.spaces, raw, info.get("action_mask"), must_act)
+        return self.spaces.encode_next(raw, info.get("action_mask"), must_act, MASK)
 
     def advance(self, actions: Sequence[Choice]) -> Sequence[Step | Observation | Failure]:
         """A copy that has only been reset gives its first observation."""

@@ -160,11 +160,9 @@ class Agent(Algorithm):
             if final is None:
                 raise UserError('A truncated episode needs final_observation=info["final_obs"].')
             raw, mask = final, None
-        reached = None if terminated else self.spaces.encode(raw, mask)
-        if reached is not None and reached.is_dead_end:
-            if not truncated:
-                raise UserError("The next_action_mask allows no action in mid-episode.")
-            reached = None
+        reached = None
+        if not terminated:
+            reached = self.spaces.encode_next(raw, mask, not truncated, "The next_action_mask")
         return Logged(
             seen, self.spaces.choices.encode(action), reward, reached, terminated or truncated
         )
@@ -217,9 +215,8 @@ class Agent(Algorithm):
         saved = checkpoints.up_to_date(state_dict, "The state")
         state.restore(self, saved)
         places = checkpoints.unpack(saved["loop"]["places"])
-        self._places = [Place(*each) for each in (places + [()] * len(self._places))][
-            : len(self._places)
-        ]
+        places += [()] * len(self._places)  # for those that were not saved
+        self._places = [Place(*each) for each in places[: len(self._places)]]
         self._current = None
 
     def __reduce__(self) -> Any:

@@ -74,10 +74,8 @@ def _checked(spaces: Spaces, row: dict[str, Any]) -> Logged:
     terminated, truncated = (as_flag(name, row[name]) for name in REQUIRED[-2:])
     reached = None
     if not terminated:
-        reached = spaces.encode(row["next_observations"], row.get("next_action_masks"))
-        if reached.is_dead_end and not truncated:
-            raise UserError("The next mask allows no action in mid-episode.")
-        reached = None if reached.is_dead_end else reached
+        raw, mask = row["next_observations"], row.get("next_action_masks")
+        reached = spaces.encode_next(raw, mask, not truncated, "The next mask")
     return Logged(observation, action, as_reward(row["rewards"]), reached, terminated or truncated)
 
 
