@@ -21,6 +21,8 @@ FILES = [
     for path in sorted(FIXTURES.rglob("*"))
     if path.suffix in (".pt", ".ckpt")
 ]
+# Releases differ in how they cut a return, and agree on a plain one.
+PLAIN_RETURNS = {"cut_gap": 0, "advantage": 0}
 TOWNS = [{"town": town, "income": 900.0 * i, "band": "b"} for i, town in enumerate("abcdef")]
 
 
@@ -38,7 +40,7 @@ def behaviour(name):
     policy = enndqn.load(path)
     found = {"values": listed([policy.q_values(each, 3) for each in observations(policy)])}
     if "ranks" in saved["enndqn"]:  # These depend on its replay, target, optimiser and settings.
-        agent = enndqn.Agent.load(path, compile=False)
+        agent = enndqn.Agent.load(path, compile=False, **PLAIN_RETURNS)
         found["losses"] = listed([agent.update() for _ in range(6)])
     return found
 
