@@ -1,26 +1,38 @@
 """A table in docs/results that gains a row as each run ends, so that no run is made twice."""
 
+import subprocess
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-FOLDER = Path(__file__).parent.parent / "docs/results"
+ROOT = Path(__file__).parent.parent
+FOLDER = ROOT / "docs/results"
+SOURCE = ("enndqn", "envs", "callbacks", "configs")
+
+
+def commit(root: Path = ROOT) -> str:
+    """The last one to change the package, with a + if that has changed since."""
+    last, changes = (
+        subprocess.check_output(["git", *command, "--", *SOURCE], cwd=root, text=True).strip()
+        for command in (["log", "-1", "--format=%H"], ["status", "--porcelain"])
+    )
+    return last[:7] + "+" * bool(changes)
 
 
 class Scores:
     """The last of the `keys` is the seed."""
 
     def __init__(self, name: str, keys: list[str]) -> None:
-        self.path, self.keys = FOLDER / f"{name}.csv", keys
+        self.path, self.keys, self._commit = FOLDER / f"{name}.csv", keys, commit()
         if not self.path.exists():
-            pd.DataFrame(columns=[*keys, "value"]).to_csv(self.path, index=False)
+            pd.DataFrame(columns=[*keys, "value", "commit"]).to_csv(self.path, index=False)
 
     def __contains__(self, key: tuple[Any, ...]) -> bool:
         return key in pd.read_csv(self.path).set_index(self.keys).index
 
     def add(self, key: tuple[Any, ...], value: float) -> None:
-        row = pd.DataFrame([[*key, float(value)]])
+        row = pd.DataFrame([[*key, float(value), self._commit]])
         row.to_csv(self.path, mode="a", header=False, index=False, float_format="%.6g")
 
     def show(self) -> None:
