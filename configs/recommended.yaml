@@ -7,11 +7,10 @@ model:
       hidden: [128, 64]
       layer_norm: true
       dueling: true
-      filters: 8
+      filters: 16
       epinet_hidden: [64]
       index_dim: 4
       sphere: true
-      shortcut: true
   adam_epsilon: 1e-4
   batch_size: 96
   num_indices: 8
@@ -21,7 +20,7 @@ model:
   action_noise: 0.2
   n_steps: 3
   cut_gap: 0.1
-  advantage: 0.5
+  advantage: 0.7
   cap_values: true
   normalise_rewards: true
   normalise_observations: true

@@ -101,19 +101,23 @@ class TemporalDifference(Loss):
     def targets(self, online: Function, target: Function, batch: Batch, z: Tensor) -> Tensor:
         """What the values of the actions taken should be: [indices, batch]."""
         settings, heads, steps = self.settings, batch.heads, len(batch.rewards)
-        first, by_step = int(not settings.advantage), (-1, batch.size)
-        q = target(batch.inputs(first, steps), z).unflatten(
-            1, by_step
-        )  # [z, steps, batch, outputs]
-        legal = None if batch.masks is None else batch.masks.unflatten(0, by_step)
-        best = list(heads.greedy(q, None if legal is None else legal[first:])[1].unbind(1))
-        taken = heads.value(q, batch.actions[first:]).unbind(1)
+        later, by_step = batch.inputs(1, steps), (-1, batch.size)
+        legal: Any = [None] * (steps + 1)
+        if batch.masks is not None:
+            legal = batch.masks.unflatten(0, by_step)
+        first = online(batch.x, z) if settings.advantage else None
+        q = [first, *target(later, z).unflatten(1, by_step).unbind(1)]  # [z, batch, outputs]
+        choosers = q
         if settings.double_q:
-            chooser = online(batch.inputs(1, steps), z).unflatten(1, by_step)
-            chosen, _ = heads.greedy(chooser, None if legal is None else legal[1:])
-            best[-steps:] = heads.value(q[:, -steps:], chosen).unbind(1)
-        unread = [None] * first
-        record = [*unread, *best], [*unread, *taken], batch.actions[..., 0], batch.rewards
+            choosers = [first, *online(later, z).unflatten(1, by_step).unbind(1)]
+        best: list[Any] = [None] * len(q)
+        taken = best.copy()
+        for step, values in enumerate(q):
+            if values is not None:
+                chosen, best[step] = heads.greedy(choosers[step], legal[step])
+                best[step] = heads.value(values, chosen) if settings.double_q else best[step]
+                taken[step] = heads.value(values, batch.actions[step])
+        record = best, taken, batch.actions[..., 0], batch.rewards
         strengths = settings.cut_gap, settings.advantage, batch.ceiling
         targets = returns.td_target(*record, batch.discounts, steps, *strengths)
         return targets if batch.noise is None else targets + z @ batch.noise.T

@@ -18,23 +18,18 @@ def td_target(
 ) -> Any:
     """r + γ·max Q of section 2.4, over several steps while the actions are near the best.
 
-    The first five are indexed by the step. `best` and `taken` are the target network's values of
-    the best action and of the one taken, and an action below 0 means that none was.
+    The first five are indexed by the step. `best` and `taken` are the values of the best action and
+    of the one taken: the online network's at step 0, and then the target's. An action below 0 means
+    that none was taken.
     """
     value = best[steps]  # of the next state
-    for step in range(steps, 0, -1):
-        gap = best[step] - taken[step]
-        if step < steps:
-            value = rewards[step] + discounts[step] * value
-        else:  # The action's value, before advantage learning widened its gap.
-            value = taken[step] + advantage * gap
+    for step in range(steps - 1, 0, -1):
+        value = rewards[step] + discounts[step] * torch.where(value > ceiling, ceiling, value)
         # A small gap is noise, which the max would turn into value at every step. A large one is
-        # this index's optimism about another action. With only negative rewards, the max's bias is
-        # what keeps the agent exploring.
-        follows = (actions[step] >= 0) & (best[step] > 0) & (gap < cut_gap * (1 + best[step]))
-        value = torch.where(follows, value, best[step])
-        value = torch.where(value > ceiling, ceiling, value)
-    target = rewards[0] + discounts[0] * value
+        # this index's optimism about another action.
+        near = best[step] - taken[step] < cut_gap * (1 + torch.abs(best[step]))
+        value = torch.where((actions[step] >= 0) & near, value, best[step])
+    target = rewards[0] + discounts[0] * torch.where(value > ceiling, ceiling, value)
     if advantage:  # Advantage learning (Bellemare et al., 2016) widens the gaps.
         target = target - advantage * (best[0] - taken[0])
     return target

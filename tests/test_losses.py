@@ -53,15 +53,14 @@ def targets(next_q, action, ceiling=torch.inf, q=None, legal=None, **settings):
     masks = None if legal is None else torch.cat([legal, legal])
     actions, heads = tensor(action).float()[:, None, None], Heads(((len(next_q[0]), False),))
     batch = Batch(values, None, masks, actions, rewards, rewards**0 / 2, heads, tensor(ceiling))
-    return loss.targets(None, lambda x, z: x[None], batch, None).item()
+    return loss.targets(lambda x, z: x[None] + 100, lambda x, z: x[None], batch, None).item()
 
 
 @pytest.mark.parametrize(
     ("next_q", "action", "expected"),
     [
-        # Each gap is under 0.1 × (1 + 9), so it follows to the end, and takes that action's 8.5.
-        ([[9, 8.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 + 4 / 4 + 8.5 / 8),
-        ([[9, 8.5], [9, 8.5], [9, 7.5]], [0, 1, 1, 1], 1 + 2 / 2 + 4 / 4 + 9 / 8),
+        # Each gap is under 0.1 × (1 + 9), so it follows to the end, and takes the best value there.
+        ([[9, 8.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 + 4 / 4 + 9 / 8),
         ([[9, 8.5], [9, 7.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 + 9 / 4),
         ([[9, 7.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 + 9 / 2),
         (
@@ -69,15 +68,11 @@ def targets(next_q, action, ceiling=torch.inf, q=None, legal=None, **settings):
             [0, 1, -1, -1],
             1 + 2 / 2 + 0.05 / 4,
         ),  # the record ends
-        ([[-0.5, -0.5], [9, 8.5], [9, 8.5]], [0, 1, 1, 1], 1 - 0.5 / 2),  # among costs
+        ([[-9, -9.5], [-9, -10.5], [9, 8.5]], [0, 1, 1, 1], 1 + 2 / 2 - 9 / 4),  # among costs
     ],
 )
 def test_a_return_follows_the_stored_actions_while_their_gaps_are_small(next_q, action, expected):
     assert targets(next_q, action) == pytest.approx(expected)
-
-
-def test_a_return_ends_on_the_last_actions_value_with_its_gap_narrowed_again():
-    assert targets([[9.0, 8.2]], [0, 1], q=[0.0, 0], advantage=0.25) == pytest.approx(1 + 8.4 / 2)
 
 
 def test_the_ceiling_caps_the_next_states_value():

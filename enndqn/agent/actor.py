@@ -22,7 +22,9 @@ LONGEST_LOOP = 10_000  # observations that an episode remembers
 LONG_EPISODE = 500  # steps. In a longer one, to come back may be the point, so revisits count less.
 # A trained agent is sure of actions that a new task may have changed, so it tries others at first.
 DOUBT, DOUBT_STEPS = 0.1, 5000
-NOISY_STEPS = 10_000  # after which the noise on continuous entries falls as 1 / √steps
+# After these, the variance of the noise on continuous entries and the chance of leaving a loop fall
+# as 1 / steps. In a game that stands still between frames, a revisit is no loop.
+NOISY_STEPS, STRAYING_STEPS = 10_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -102,15 +104,15 @@ class Actor:
         if epsilon:
             q = [None if self.rng.random() < epsilon else own for own in q]
         if self.settings.revisit_epsilon:
-            q = [None if self._strays(i, x) else q[i] for i, x in enumerate(observations)]
+            q = [None if self._strays(i, x, step) else q[i] for i, x in enumerate(observations)]
         pairs = zip(q, observations, strict=True)
         return [self._choose(own, each.legal, step) for own, each in pairs]
 
-    def _strays(self, copy: int, observation: Observation) -> bool:
+    def _strays(self, copy: int, observation: Observation, step: int) -> bool:
         """A greedy agent that is back where it was would only go round again."""
         visited, self._lengths[copy] = self._visited[copy], self._lengths[copy] + 1
         if (key := observation.checksum(self._lasting)) in visited:
-            fading = min(LONG_EPISODE / self._lengths[copy], 1)
+            fading = min(LONG_EPISODE / self._lengths[copy], STRAYING_STEPS / max(step, 1), 1)
             return self.rng.random() < self.settings.revisit_epsilon * fading
         if len(visited) >= LONGEST_LOOP:
             visited.clear()

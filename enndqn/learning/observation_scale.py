@@ -106,9 +106,7 @@ class ObservationScale(nn.Module):
         return Sparse(*map(torch.from_numpy, parts))
 
     def _within_limit(self, x: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
-        if self.standardises and x.size > 2048:  # Only torch's logarithm is vectorised.
-            x = _standardised(torch, *map(torch.from_numpy, (x, mean, gain))).numpy()
-        elif self.standardises:
+        if self.standardises:
             x = _standardised(np, x, mean, gain)
         if self._limit < math.inf and x.size and abs(x.item(abs(x).argmax())) > self._limit:
             x, beyond = x.copy(), np.flatnonzero(abs(x) > self._limit)  # a few, as a rule
@@ -150,5 +148,6 @@ def _squeezed(library: Any, x: Any, limit: float) -> Any:
 def _standardised(library: Any, x: Any, mean: Any, gain: Any) -> Any:
     """The logarithm tames states far from those seen so far."""
     standard = (x - mean) * gain
-    tamed = SPREAD * library.sign(standard) * library.log1p(abs(standard).clip(max=1e30))
+    size = library.log(1 + abs(standard).clip(max=1e30))  # NumPy's log1p is not vectorised.
+    tamed = SPREAD * library.sign(standard) * size
     return library.where(gain > 0, tamed, x)

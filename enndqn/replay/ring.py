@@ -200,8 +200,6 @@ class Replay:
             rows, discount = rows[[0, -1]], discount.cumprod(0)
             reward, discount = reward[:1] + (discount[:-1] * reward[1:]).sum(0), discount[-1:]
         action = steps.action.take(rows, 0)
-        if self.steps == 1:
-            action[1] = NO_ACTION
         columns = map(torch.from_numpy, (action, reward if unit == 1 else reward / unit, discount))
         observations = self.observations.read(rows.ravel(), scale)
         return Batch._make((*observations, *columns, self.heads, scalar(ceiling), None, None, None))

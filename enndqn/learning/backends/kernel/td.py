@@ -58,7 +58,7 @@ class Columns(NamedTuple):
     caution: Array  # [WIDTH], or empty
     barred: Array  # [outputs, WIDTH]: −∞ where illegal, at one step
     greedy: Array  # [indices, heads, WIDTH], at one step
-    best: Array  # [indices, steps + 1, WIDTH]: the target network's values
+    best: Array  # [indices, steps + 1, WIDTH]: the values that `td_target` takes
     taken: Array
 
 
@@ -166,7 +166,6 @@ def _loss(
     if len(part.caution):
         caution, barred = matrix(part.caution).at(0, b)[0], matrix(part.barred).at(0, b)
         greedy = matrix(part.greedy).at(k * len(heads), b)
-        greedy_actions(greedy, q, barred, heads)
         shortfall_backward(d_q, caution, q, _actions(part, 0, b), greedy, barred, heads)
     return cost * share
 
@@ -189,7 +188,7 @@ def td_gradient(
     `weights` and `xs` are the online network's, the target's and the prior's. The three inputs
     differ only after a torso, which is when there is a `d_x`.
     """
-    program, space, (_, advantage, _, double_q, _) = Program(*program), Space(*space), settings
+    program, space, double_q = Program(*program), Space(*space), settings[3]
     online = _network(weights[0], weights[2], program.folding, z)
     target = _network(weights[1], weights[2], program.folding, z)
     d = Network(
@@ -203,14 +202,12 @@ def td_gradient(
         for step in range(length - 1, -1, -1):
             if step and not discounts[step - 1].any():  # as in a bandit
                 continue
-            first, chooses = step * size + start, step > 0 and double_q
+            first, chooser = step * size + start, (CHOOSE if double_q else VALUE) if step else LEARN
             for b, j in np.ndindex(n if len(masks) else 0, program.outputs):
                 part.barred[j, b] = 0 if masks[first + b, j] else -np.inf
             read_inputs(space, xs[2], first, n, program.dense_rows)
             forward(program.prior, _under(online, 0), space, xs[2], first, n)
-            for role in range(CHOOSE if chooses else VALUE, LEARN + (step == 0)):
-                if role == VALUE and not (step or advantage):
-                    continue
+            for role in range(chooser, LEARN if step else LEARN + 1):
                 net, x = (target, xs[1]) if role == VALUE else (online, xs[0])
                 if len(d_x):
                     read_inputs(space, x, first, n, program.dense_rows)
@@ -219,13 +216,13 @@ def td_gradient(
                     forward(program.head, _under(net, k), space, x, first, n)
                     for b in range(0, n, LANES):
                         values, greedy = q.at(0, b), matrix(part.greedy).at(k * len(heads), b)
-                        if role == (CHOOSE if chooses else VALUE):
+                        if role == chooser:
                             greedy_actions(greedy, values, matrix(part.barred).at(0, b), heads)
-                        if role == VALUE:
+                        if role != CHOOSE:
                             row, taken = k * length + step, _actions(part, step, b)
                             matrix(part.best).at(row, b)[0] = value_of(values, greedy, heads)
                             matrix(part.taken).at(row, b)[0] = value_of(values, taken, heads)
-                        elif role == LEARN:
+                        if role == LEARN:
                             loss += _loss(d_q.at(0, b), values, part, heads, k, b, settings)
                     if role == LEARN:
                         backward(program.head, _under(net, k), _under(d, k), space, x, first, n)
