@@ -10,9 +10,6 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 from unittest import mock
 
-import pandas as pd
-from scipy import stats
-
 import enndqn
 from benchmarks.scores import Scores
 from enndqn.envs.copies import Copy
@@ -39,41 +36,39 @@ PANEL = {
 }
 PROBES = PANEL | {
     "CliffWalking": Probe("CliffWalking-v1", 6000, 6, episodes=1),
-    "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, 5, kwargs={"size": 36}),
-    "LunarLander": Probe("LunarLander-v3", 15_000, 5, episodes=6),
-    "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 16_000, 4),
-    "Taxi": Probe("Taxi-v4", 20_000, 4),
-    "fuel": Probe("MountainCarContinuous-v0", 12_000, 5),
+    "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, 4, kwargs={"size": 36}),
+    "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 10_000, 4),
+    "fuel": Probe("MountainCarContinuous-v0", 3000),
     "outlier": Probe("benchmarks.toys:Outlier-v0", 1500, episodes=20),
     "river": Probe("benchmarks.toys:River-v0", 3000),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, 5, episodes=5, memory=True),
     "noisy catch, with memory": PANEL["noisy catch"]._replace(memory=True),
+    "distractors": Probe("umbrella_distract/12", 16_000, 4, memory=True),
 }
-WITH_MEMORY = ["recall", "noisy catch, with memory"]
 # The paper's setting in its place, or in capitals a constant of `shrinkage`; and its tasks.
 WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "nothing": ({}, list(PROBES)),
-    "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
-    "dueling": ({"dueling": False}, [*PANEL, "DeepSea 36", "LunarLander"]),
-    "advantage learning": ({"advantage": 0}, [*PANEL, "DeepSea 36", "LunarLander", "CliffWalking"]),
-    "the cap": ({"cap_values": False}, ["Pendulum", "CliffWalking"]),
-    "redrawing": ({"redraw_chance": 0}, [*PANEL, "river", "CliffWalking"]),
-    "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
-    "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
-    "the shortcut": ({"shortcut": False}, ["DeepSea 16", "CliffWalking", "Taxi"]),
-    "decay of the summary": ({"SUMMARY_DECAY": 0}, WITH_MEMORY),
-    "decay of the gaps": ({"GAP_DECAY": 0}, WITH_MEMORY),
-    "competing inputs": ({"COMPETITION": 0}, WITH_MEMORY),
     "the sphere": ({"sphere": False}, [*PANEL]),
-    "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
+    "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
+    "redrawing": ({"redraw_chance": 0}, [*PANEL, "river", "fuel"]),
     "three steps": ({"n_steps": 1}, [*PANEL]),
-    "the cut": ({"cut_gap": 0}, [*PANEL]),
-    "recency": ({"recency": 1}, [*PANEL]),
-    "averaged weights": ({"target_period": 4, "target_rate": 1, "average_over": 0}, [*PANEL]),
+    "the cut": ({"cut_gap": 0}, [*PANEL, "DeepSea 36"]),
+    "advantage learning": ({"advantage": 0}, [*PANEL]),
+    "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
+    "action noise": ({"action_noise": 0}, ["Pendulum"]),
     "scales": ({"normalise_rewards": False, "normalise_observations": False}, [*PANEL]),
     "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
+    "the cap": ({"cap_values": False}, ["CliffWalking"]),
+    "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
     "layer normalisation": ({"layer_norm": False}, [*PANEL]),
-    "action noise": ({"action_noise": 0}, ["Pendulum"]),
+    "dueling": ({"dueling": False}, [*PANEL]),
+    "recency": ({"recency": 1}, [*PANEL]),
+    "averaged weights": ({"target_period": 4, "target_rate": 1, "average_over": 0}, [*PANEL]),
+    "Adam's ε": ({"adam_epsilon": 1e-8}, ["DeepSea 16", "DeepSea 36"]),
+    "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
+    "decay of the summary": ({"SUMMARY_DECAY": 0}, ["noisy catch, with memory"]),
+    "decay of the gaps": ({"GAP_DECAY": 0}, ["recall"]),
+    "competing inputs": ({"COMPETITION": 0}, ["distractors"]),
 }
 
 
@@ -102,17 +97,6 @@ def score(probe: Probe, changes: dict[str, Any], seed: int) -> float:
     return played["mean_return"]
 
 
-def show(table: pd.DataFrame) -> None:
-    """What each ingredient adds, seed by seed, with a 95% interval."""
-    values = table.pivot_table("value", ["task", "seed"], "without", sort=False)
-    print(values.nothing.groupby("task", sort=False).mean().round(2).to_string())
-    for name in values.columns.drop("nothing"):
-        gains = (values.nothing - values[name]).dropna().groupby("task", sort=False)
-        margins = gains.sem() * stats.t.ppf(0.975, gains.size() - 1)
-        parts = (f"{task} {gain:+.3g} ± {margins[task]:.2g}" for task, gain in gains.mean().items())
-        print(f"{name}: {'; '.join(parts)}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -126,7 +110,7 @@ def main() -> None:
                     only, f"{without}: {name}: {seed}"
                 ):
                     scores.add((without, name, seed), score(PROBES[name], changes, seed))
-    show(pd.read_csv(scores.path))
+    scores.show()
 
 
 if __name__ == "__main__":
