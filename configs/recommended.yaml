@@ -31,7 +31,7 @@ model:
   replay_size: 200_000
   recency: 3
   target_period: 5
-  target_rate: 0.1
+  target_rate: 0.2
   average_over: 2000
   caution: 2.5
   lazy_tables: true

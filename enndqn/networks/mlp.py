@@ -10,8 +10,6 @@ from enndqn.networks.base import AdditiveENN
 from enndqn.networks.layers import Dense, GridConvolution, Perceptron
 from enndqn.networks.sparse import Inputs
 
-WIDE = 256  # inputs of a layer, up to which the usual step size suits it
-
 
 class MLP(AdditiveENN):
     """An MLP with no uncertainty.
@@ -44,11 +42,6 @@ class MLP(AdditiveENN):
             inputs, self._tables = self.convolution.outputs, self._tables[1:]
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.base.layer_norm, self.prior = layer_norm, None
-        if self.convolution and layer_norm and hidden:
-            # Normalising undoes the size of these weights, so larger ones only take smaller steps.
-            # At the full step size, most features of a large grid fall silent.
-            for layer in (self.convolution, self.base[0]):
-                layer.weight.data *= max(inputs / WIDE, 1)
         self.value = Dense([inputs, *hidden][-1], 1, generator) if dueling else None
 
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
