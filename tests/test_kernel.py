@@ -18,9 +18,15 @@ def widths(fewest, most=3):
     return st.lists(st.integers(3, 40), min_size=fewest, max_size=most)
 
 
-BASE = {"layer_norm": st.booleans(), "filters": st.sampled_from([0, 0, 3, 17])}
+BASE = {
+    "layer_norm": st.booleans(),
+    "dueling": st.booleans(),
+    "filters": st.sampled_from([0, 0, 3, 17]),
+}
 NETWORKS = st.one_of(
-    st.builds(partial, st.just(MLP), hidden=widths(0, 4), **BASE),
+    st.builds(partial, st.just(MLP), hidden=widths(0, 4), **BASE).filter(
+        lambda enn: enn.keywords["hidden"] or not enn.keywords["dueling"]
+    ),
     st.builds(
         partial,
         st.just(Epinet),
@@ -74,6 +80,12 @@ def test_the_kernel_agrees_with_autograd(enn, loss, data, l2):
 def test_and_so_does_the_graph(enn, loss, data):
     with mock.patch.object(graph, "compile_for_cpu", interpreted):
         agree(GRAPH, enn, loss, data, threads=2)
+
+
+def test_a_dueling_head_with_no_hidden_layer_is_left_to_the_graph():
+    with mock.patch.object(graph, "compile_for_cpu", interpreted):
+        enn = partial(MLP, hidden=[], dueling=True)
+        agree(GRAPH, enn, {}, {"heads": ((3, False),), "masked": False})
 
 
 def test_a_wide_layer_goes_in_parts():

@@ -45,10 +45,12 @@ class Program(NamedTuple):
     dense_rows: int
 
 
-def covers(enn: nn.Module) -> bool:
+def covers(enn: Any) -> bool:
     trained = (each for name, each in enn.named_parameters() if not name.startswith("prior."))
     known = {type(each) for each in enn.modules()} <= KNOWN | {nn.ModuleList}
-    return known and all(each.requires_grad for each in trained)
+    if not known or (enn.value and len(enn.base) == 1):  # THIN reads only a hidden layer.
+        return False
+    return all(each.requires_grad for each in trained)
 
 
 def prior_matrices(prior: Prior, particles: Any) -> list[Tensor]:
