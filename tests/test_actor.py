@@ -70,3 +70,14 @@ def test_a_random_action_is_taken_only_where_the_episode_has_been_before():
             actor.begin_episode(0)
     assert np.mean(np.array(still) != 0) == pytest.approx(0.4 * 3 / 4, abs=0.03)
     assert not any(moving)
+
+
+@pytest.mark.parametrize(("step", "chance"), [(50_000, 0.8), (200_000, 0.2)])
+def test_the_chance_of_leaving_a_loop_falls_late_in_a_run(step, chance):
+    settings, seen = Settings(revisit_epsilon=0.8), Observation(np.zeros(1), np.zeros(0), None)
+    actor, strayed = Actor(Epinet(1, 2), settings, Heads(((2, False),)), copies=1, seed=0), []
+    for _ in range(2000):
+        actor.begin_episode(0)
+        _, second = (actor.act([seen], lambda *_: np.array([[[1.0, 0]]]), step) for _ in range(2))
+        strayed += second
+    assert np.mean(strayed) == pytest.approx(chance / 2, abs=0.03)

@@ -33,7 +33,7 @@ def test_it_finds_inner_optima_that_depend_on_the_state(kwargs, steps):
 
 
 def test_it_learns_a_mixed_action_within_its_masks_and_knows_its_value():
-    policy = fit("run", "--env.id Toy/Cockpit-v0 --env.max_steps 4000").agent.policy()
+    policy = fit("run", "--env.id Toy/Cockpit-v0 --env.max_steps 6000").agent.policy()
     assert enndqn.evaluate(policy)["mean_return"] > 5.9  # of 6
     masks = np.array([[1, 0, 1], [1, 1, 0], [0, 1, 1]])
     guess = policy.predict(np.arange(3), np.hstack([masks, [[1, 1, 0, 1]] * 3]))

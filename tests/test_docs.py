@@ -38,7 +38,7 @@ def test_a_pages_examples_run_in_order(page, expected, whole, capsys, monkeypatc
     monkeypatch.syspath_prepend(Path.cwd())
     if not whole:
         text = re.sub(r"\b(\d0_000|\d000)\b", "150", text)  # steps
-        text = re.sub(r"(episodes: |range\()\d00\b", r"\g<1>20", text)
+        text = re.sub(r"(episodes: |range\()\d00\b", r"\g<1>30", text)
         monkeypatch.setattr(
             "enndqn.cli.sweep.run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs)
         )

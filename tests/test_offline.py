@@ -50,6 +50,7 @@ def test_an_experts_narrow_logs_give_its_policy_which_is_unsure_away_from_them()
     policy, seen = agent.policy(), table[list("xvaw")].to_numpy()
     assert enndqn.evaluate(policy, env, 2)["mean_return"] >= 475
     elsewhere = np.random.default_rng(0).uniform(-1, 1, (500, 4)) * (2.4, 3, 0.2, 3)
+    elsewhere[:, 3] -= elsewhere @ (0.1, 0.3, 5, 1)  # where the right push is not obvious
     near, far = (policy.predict(each).agreement.mean() for each in (seen, elsewhere))
     assert far < near - 0.05
 
