@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: run test test-all test-gpu gpu-packages lint benchmark
 
 run: .venv/.installed
-	$(BIN)/python -m enndqn fit --config bsuite/epinet --env.id deep_sea/5 --env.max_episodes 400
+	$(BIN)/python -m enndqn fit --env.id deep_sea/20 --env.stop_when_solved true
 
 test: .venv/.kernel
 	$(BIN)/python -m pytest -n 2 --dist worksteal
@@ -40,7 +40,7 @@ lint: .venv/.installed-dev
 	"$(CURDIR)/$(BIN)/mypy" --cache-dir "$(CURDIR)/.mypy_cache" enndqn
 
 benchmark: .venv/.installed-benchmark
-	for name in speed race breakdown scaling corners startup bandit_speed; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in speed race breakdown scaling growth corners startup bandit_speed; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # One update compiles the kernel, which each of pytest's workers would otherwise do at once.
 .venv/.kernel: $(wildcard enndqn/learning/backends/kernel/*.py) .venv/.installed-dev

@@ -2,7 +2,8 @@
 
 `save` adds a folder's runs. `restore` writes them to a folder, where `sweep` skips them and
 `report` reads them. Names of sweeps after the folder limit either to those sweeps' runs. A run
-keeps its summary, and its tables' rows at the episodes that bsuite logs.
+keeps its summary, and its tables' rows at the episodes that bsuite logs. It gets the commit of
+the checkout that saves it, so save from the one that ran it.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from typing import Any
 
 import yaml
 
+from benchmarks.scores import commit
 from enndqn.envs.bsuite_rules import is_logged
 from enndqn.experiments.sweep.plan import Sweep
 from enndqn.settings import configs
@@ -42,10 +44,12 @@ def save(out: Path, file: Path, sweeps: Sequence[str] = ()) -> None:
     runs, present = read(file), (each.relative_to(out).as_posix() for each in out.glob("*/*/seed*"))
     for name in planned(sweeps, out) or present:
         folder = RunFolder(out / name)
-        if (summary := folder.read_summary()).get("finished"):
+        summary = folder.read_summary()
+        if summary.get("finished") and summary != runs.get(name, {}).get("summary"):
             env = yaml.safe_load(folder.config.read_text()).get("env", {})
             tables = (each for each in (folder.episodes, folder.bsuite) if each.exists())
             runs[name] = {
+                "commit": commit(),
                 "summary": summary,
                 "job": folder.read_job(),
                 "env": {key: env[key] for key in ("kwargs", "wrappers", "num_envs") if key in env},

@@ -54,10 +54,13 @@ def by_seed(scores: pd.DataFrame) -> str:
     return ", ".join(map(number, scores.sort_values("seed").value)) or "not run"
 
 
+def margin(values: pd.Series) -> float:
+    """Half the width of the mean's 95% interval."""
+    return values.sem() * stats.t.ppf(0.975, len(values) - 1)
+
+
 def interval(values: pd.Series) -> str:
-    """The mean, and half the width of its 95% interval."""
-    margin = values.sem() * stats.t.ppf(0.975, len(values) - 1)
-    return number(values.mean()) + (f" ± {number(margin)}" if len(values) > 1 else "")
+    return number(values.mean()) + (f" ± {number(margin(values))}" if len(values) > 1 else "")
 
 
 def targets(scores: pd.DataFrame) -> Rows:
@@ -88,7 +91,7 @@ def ingredients(scores: pd.DataFrame) -> Rows:
     for name in sorted(values.columns.drop("nothing"), key=str.lower):
         parts = []
         for task, gains in (values.nothing - values[name]).dropna().groupby("task", sort=False):
-            mark = "**" * bool(gains.std() > 0 and stats.ttest_1samp(gains, 0).pvalue < 0.05)
+            mark = "**" * bool(abs(gains.mean()) > margin(gains))
             parts.append(f"{mark}{task} {interval(gains)}{mark}")
         yield name, "; ".join(parts)
 

@@ -28,7 +28,7 @@ def make(id: str) -> gymnasium.Env:
 
 
 def score(id: str, steps: int, seed: int) -> float:
-    settings = zoo.SETTINGS | {"gradient_steps": 1}
+    settings = zoo.SETTINGS["DQN", "LunarLander-v3"] | {"gradient_steps": 1}
     model = DQN("MlpPolicy", make(id), **settings, device="cpu", seed=seed).learn(steps)
     env, returns = gymnasium.wrappers.TimeLimit(make(id), LONGEST), np.zeros(EPISODES)
     for episode in range(EPISODES):

@@ -1,7 +1,7 @@
 """A table in docs/results that gains a row as each run ends, so that no run is made twice."""
 
-import subprocess
 from pathlib import Path
+from subprocess import PIPE, run
 from typing import Any
 
 import pandas as pd
@@ -13,8 +13,8 @@ SOURCE = ("enndqn", "envs", "callbacks", "configs")
 
 def commit(root: Path = ROOT) -> str:
     """The last one to change the package, with a + if that has changed since."""
-    last, changes = (
-        subprocess.check_output(["git", *command, "--", *SOURCE], cwd=root, text=True).strip()
+    last, changes = (  # Outside a repository, git says why and both are empty.
+        run(["git", *command, "--", *SOURCE], cwd=root, stdout=PIPE, text=True).stdout
         for command in (["log", "-1", "--format=%H"], ["status", "--porcelain"])
     )
     return last[:7] + "+" * bool(changes)

@@ -18,6 +18,7 @@ import psutil
 import torch
 from lightning.pytorch import Trainer
 from stable_baselines3 import DQN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from enndqn.envs.recipe import Recipe
 from enndqn.envs.spaces import Reading, Spaces
@@ -38,6 +39,17 @@ def prepare() -> None:
     print(platform.platform(), torch.backends.cpu.get_cpu_capability(), "torch", torch.__version__)
 
 
+class Grid(BaseFeaturesExtractor):
+    """Our convolution, for SB3."""
+
+    def __init__(self, space: gymnasium.Space, shape: tuple[int, ...], filters: int) -> None:
+        super().__init__(space, (shape[0] - 2) * (shape[1] - 2) * filters)
+        self.shape, self.convolution = shape, torch.nn.Conv2d(shape[2], filters, 3)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.convolution(x.view(-1, *self.shape).permute(0, 3, 1, 2)).relu().flatten(1)
+
+
 def peer(flags: list[str], steps: int = 100) -> Callable[[], float]:
     """A function that trains SB3's DQN a little more, and returns its seconds per update.
 
@@ -49,9 +61,13 @@ def peer(flags: list[str], steps: int = 100) -> Callable[[], float]:
     same_base = own["enn"]["class_path"].endswith(("Epinet", "MLP"))
     same_base |= any(flag.startswith("--model.enn.hidden=") for flag in flags)
     hidden = list(own["enn"]["init_args"]["hidden"]) if same_base else [50, 50]
-    frames = Spaces.of(env.observation_space, env.action_space, Reading(own["read_grids"])).images
-    period = world["steps_per_update"]
-    after_convolutions = {"features_extractor_kwargs": {"features_dim": hidden[0]}}
+    spaces = Spaces.of(env.observation_space, env.action_space, Reading(own["read_grids"]))
+    frames, period, network = spaces.images, world["steps_per_update"], {"net_arch": hidden}
+    if frames:
+        network = {"net_arch": hidden[1:], "features_extractor_kwargs": {"features_dim": hidden[0]}}
+    elif spaces.grid is not None and (filters := own["enn"]["init_args"].get("filters")):
+        grid = {"shape": spaces.grid.shape, "filters": filters}
+        network |= {"features_extractor_class": Grid, "features_extractor_kwargs": grid}
     model = DQN(
         "CnnPolicy" if frames else "MlpPolicy",
         env if frames else gymnasium.wrappers.FlattenObservation(env),
@@ -61,7 +77,7 @@ def peer(flags: list[str], steps: int = 100) -> Callable[[], float]:
         batch_size=own["batch_size"],
         train_freq=period,
         exploration_fraction=1e-6,  # or each call would begin with cheap random actions
-        policy_kwargs={"net_arch": hidden[bool(frames) :]} | (after_convolutions if frames else {}),
+        policy_kwargs=network,
         device=given["trainer"]["accelerator"],
         seed=0,
     ).learn(300)

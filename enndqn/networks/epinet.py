@@ -69,6 +69,7 @@ class Epinet(MLP):
         prior_scale: Size of the prior function.
         sphere: Draw indices in opposite pairs, from the sphere of radius √index_dim.
         shortcut: For one-hot inputs, add a trained table that can cancel the prior state by state.
+            It shows no gain, and is here for the stored networks that have one.
         layer_norm: Normalise each of the base network's hidden layers before its ReLU.
         filters: If the observation has a grid, the base network convolves it with this many.
         dueling: Add to every output a part that they share, as in a dueling network.
