@@ -107,7 +107,7 @@ class TemporalDifference(Loss):
             legal = batch.masks.unflatten(0, by_step)
         first = online(batch.x, z) if settings.advantage else None
         q = [first, *target(later, z).unflatten(1, by_step).unbind(1)]  # [z, batch, outputs]
-        choosers = q
+        choosers: list[Any] = q
         if settings.double_q:
             choosers = [first, *online(later, z).unflatten(1, by_step).unbind(1)]
         best: list[Any] = [None] * len(q)
