@@ -42,6 +42,7 @@ def planned(sweeps: Sequence[str], out: Path) -> set[str]:
 
 def save(out: Path, file: Path, sweeps: Sequence[str] = ()) -> None:
     runs, present = read(file), (each.relative_to(out).as_posix() for each in out.glob("*/*/seed*"))
+    source = commit()
     for name in planned(sweeps, out) or present:
         folder = RunFolder(out / name)
         summary = folder.read_summary()
@@ -49,7 +50,7 @@ def save(out: Path, file: Path, sweeps: Sequence[str] = ()) -> None:
             env = yaml.safe_load(folder.config.read_text()).get("env", {})
             tables = (each for each in (folder.episodes, folder.bsuite) if each.exists())
             runs[name] = {
-                "commit": commit(),
+                "commit": source,
                 "summary": summary,
                 "job": folder.read_job(),
                 "env": {key: env[key] for key in ("kwargs", "wrappers", "num_envs") if key in env},

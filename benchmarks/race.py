@@ -5,7 +5,6 @@ during evaluations. The same command goes on after a stop.
 """
 
 import argparse
-import gc
 import importlib
 import math
 import re
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from benchmarks import zoo
+from enndqn.cli import command_of
 
 EPISODES, SEEDS, MOST_STEPS = 10, range(40, 43), 200_000
 LIBRARIES = {"SB3": "stable_baselines3", "SBX": "sbx"}
@@ -63,14 +63,9 @@ class Judge:
 
 
 def ours(judge: Judge, seed: int) -> None:
-    gc.disable()  # while it imports, as the command does
-    from enndqn.cli.fit import main
-    from enndqn.runtime.console import quieten
+    main = command_of("fit")
     from enndqn.training.internals import LeanCallback
 
-    gc.freeze()
-    gc.enable()
-    quieten()
     global Judged  # `fit` builds a callback from its name.
 
     class Judged(LeanCallback):

@@ -11,16 +11,16 @@ model:
       epinet_hidden: [64]
       index_dim: 4
       sphere: true
+  settle_after: 15_000
   adam_epsilon: 1e-4
   batch_size: 96
   num_indices: 8
   acting_indices: 2
-  redraw_chance: 0.01
   revisit_epsilon: 0.3
   action_noise: 0.2
   n_steps: 3
   cut_gap: 0.1
-  advantage: 0.5
+  advantage: 0.7
   cap_values: true
   normalise_rewards: true
   normalise_observations: true
@@ -31,7 +31,7 @@ model:
   replay_size: 200_000
   recency: 3
   target_period: 5
-  target_rate: 0.2
+  target_rate: 0.1
   average_over: 2000
   caution: 2.5
   lazy_tables: true

@@ -53,31 +53,22 @@ def test_each_copy_keeps_its_index_for_exactly_its_own_episode(monkeypatch):
     assert len(episodes("run")) == 30
 
 
-def test_a_random_action_is_taken_only_where_the_episode_has_been_before():
-    actor = Actor(
-        Epinet(1, 4), Settings(revisit_epsilon=0.4), Heads(((4, False),)), copies=2, seed=0
-    )
-    q, still, moving = np.array([[[1.0, 0, 0, 0]]] * 2), [], []
-    for step in range(2000):
-        places = [Observation(np.float32([x]), np.zeros(0, "B"), None) for x in (0, step % 5)]
-        for chosen, action in zip(
-            (still, moving), actor.act(places, lambda *_: q, 100), strict=True
-        ):
-            chosen.append(action)
-        if step % 5 == 4:
-            actor.begin_episode(1)
-        if step % 400 == 399:  # before the chance begins to fade
-            actor.begin_episode(0)
-    assert np.mean(np.array(still) != 0) == pytest.approx(0.4 * 3 / 4, abs=0.03)
-    assert not any(moving)
-
-
-@pytest.mark.parametrize(("step", "chance"), [(50_000, 0.8), (200_000, 0.2)])
-def test_the_chance_of_leaving_a_loop_falls_late_in_a_run(step, chance):
-    settings, seen = Settings(revisit_epsilon=0.8), Observation(np.zeros(1), np.zeros(0), None)
-    actor, strayed = Actor(Epinet(1, 2), settings, Heads(((2, False),)), copies=1, seed=0), []
-    for _ in range(2000):
+def strays(places, chance=1.0):
+    """At which steps of an episode through these places the actor leaves the best of 10,000."""
+    settings, q = Settings(revisit_epsilon=chance), -np.arange(10_000.0)[None, None]
+    actor = Actor(Epinet(1, 2), settings, Heads(((10_000, False),)), copies=1, seed=0)
+    seen = [Observation(np.float32([x]), np.zeros(0, "B"), None) for x in places]
+    for _ in range(2):  # The first episode must leave no trace.
         actor.begin_episode(0)
-        _, second = (actor.act([seen], lambda *_: np.array([[[1.0, 0]]]), step) for _ in range(2))
-        strayed += second
-    assert np.mean(strayed) == pytest.approx(chance / 2, abs=0.03)
+        actions = [actor.act([each], lambda *_: q, 10**6)[0] for each in seen]
+    return np.flatnonzero(actions).tolist()
+
+
+def test_once_an_episode_has_looped_a_random_action_is_taken_wherever_it_has_been_before():
+    loop = [0, 1] * 9  # 16 revisits in a row
+    assert strays([*loop, 0, 2, 3, 2, 4]) == [18, 21]
+    assert len(strays([0] * 500, 0.4)) / 483 == pytest.approx(0.4, abs=0.05)
+
+
+def test_a_game_that_stands_still_between_its_frames_gets_no_random_action():
+    assert strays(np.repeat(range(20), 16)) == []

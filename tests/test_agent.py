@@ -86,7 +86,7 @@ def through_a_file(agent, **settings):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
+        {"settle_after": 2},
         {"id": "Toy/Doors-v0", "exploration": "ids", "compile": False},
         {"exploration": Restless, "loss": "tests.toy_networks.Counted"},
         {
@@ -206,6 +206,20 @@ def test_sgd_takes_the_step_that_arithmetic_gives():
     before = weights.online.detach().clone()
     agent.update()
     torch.testing.assert_close(weights.online.detach(), before - 0.25 * weights.gradient)
+
+
+@pytest.mark.parametrize("optimizer", [None, "SGD"])
+@pytest.mark.parametrize(("noisy", "share"), [(50, 1), (400, 0.25), (10**6, 0.1)])
+def test_the_step_size_falls_with_the_noisy_updates_to_a_tenth(optimizer, noisy, share):
+    def step(settle_after):
+        agent = drive(*make(optimizer=optimizer, settle_after=settle_after), 20)[0]
+        before, agent.noisy_updates = agent.learner.weights.online.detach().clone(), noisy
+        counted = min(agent.update() / 0.1, 1)
+        assert agent.noisy_updates == pytest.approx(noisy + counted)
+        assert agent.learner.optimiser.optimizer.param_groups[0]["lr"] == 1e-3
+        return agent.learner.weights.online.detach() - before
+
+    torch.testing.assert_close(step(100), share * step(0), rtol=0, atol=2e-7)
 
 
 def test_on_loading_a_new_optimiser_takes_effect_and_a_new_rate_under_a_schedule_is_refused():

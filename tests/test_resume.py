@@ -1,6 +1,7 @@
 import gc
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import psutil
@@ -292,12 +293,22 @@ def test_a_run_of_format_2_opens_and_continues():
     cli("report run")
 
 
-def test_a_run_of_format_3_continues():
-    shutil.copytree(ROOT / "tests/fixtures/format_3", "run")
+@pytest.mark.parametrize("format", [3, 5])
+def test_a_run_of_a_later_format_continues(format):
+    shutil.copytree(ROOT / f"tests/fixtures/format_{format}", "run")
     rows = episodes("run")
     resume("run", "--env.max_steps 80")
     assert episodes("run")[: len(rows)].equals(rows) and summary("run")["env_steps"] == 80
     cli("report run")
+
+
+def test_a_setting_that_is_gone_is_named_in_a_stored_config_and_refused_as_a_flag():
+    config = ROOT / "tests/fixtures/format_3/config.yaml"
+    with mock.patch("enndqn.settings.configs.log") as log:
+        assert fit("run", f"--config {config} --model.compile false").agent.steps == 50
+    assert "redraw_chance" in log.warning.call_args.args
+    with pytest.raises(enndqn.UserError, match="redraw_chance"):
+        fit("other", "--model.redraw_chance 0.01")
 
 
 def test_a_resumed_run_lets_go_of_its_checkpoint(monkeypatch, request):

@@ -59,7 +59,7 @@ def test_the_compiled_convolutions_agree_with_torchs(settings):
 @pytest.mark.parametrize("target_rate", [0.1, 1.0])
 def test_passing_over_unread_rows_agrees_with_stepping_them_all(target_rate):
     settings = {"target_rate": target_rate, "average_over": 100, "batch_size": 3}
-    settings["seed"] = 1  # At 0, rounding puts the two on different sides of a ReLU's kink.
+    settings["seed"] = 1  # At 0 the two part in mid-run, perhaps at a ReLU's kink.
     lazy, whole = (make(STATES, compile=each, **settings) for each in (True, False))
     assert play(lazy, STATES, 150) == pytest.approx(play(whole, STATES, 150), rel=2e-3, abs=1e-5)
     assert np.median(lazy.learner.tables.stamps[TARGET]) == 0  # Most rows were never touched.

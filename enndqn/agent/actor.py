@@ -18,22 +18,20 @@ from enndqn.networks import ENN
 from enndqn.settings.groups import Group, setting
 from enndqn.storage.checkpoints import pack, unpack
 
+LOOP = 16  # revisits in a row. With fewer, a game may only be standing still between its frames.
 LONGEST_LOOP = 10_000  # observations that an episode remembers
 LONG_EPISODE = 500  # steps. In a longer one, to come back may be the point, so revisits count less.
 # A trained agent is sure of actions that a new task may have changed, so it tries others at first.
 DOUBT, DOUBT_STEPS = 0.1, 5000
-# After these, the variance of the noise on continuous entries and the chance of leaving a loop fall
-# as 1 / steps. In a game that stands still between frames, a revisit is no loop.
-NOISY_STEPS, STRAYING_STEPS = 10_000, 50_000
+NOISY_STEPS = 10_000  # after which the variance of the noise on an entry falls as 1 / steps
 
 
 @dataclass(frozen=True)
 class ActorSettings(Group):
     exploration: Any = setting("thompson", "thompson, ucb, ids, or an Exploration of your own.")
     acting_indices: int = setting(1, "Indices in an episode, unless the rule needs more.", 1, 1000)
-    redraw_chance: float = setting(0.0, "Chance at each step that they are drawn anew.", 0, 1)
     revisit_epsilon: float = setting(
-        0.0, "Chance of a random action at an observation that the episode has had before.", 0, 1
+        0.0, "Chance of a random action where an episode that has looped has been before.", 0, 1
     )
     action_noise: float = setting(
         0.0, "Deviation of the noise on a continuous entry at first, as a share of its range.", 0, 1
@@ -53,7 +51,12 @@ class ActorSettings(Group):
 class Actor:
     """Chooses actions for several copies of an environment, each under its own indices."""
 
-    PER_COPY = ("indices", "visited", "lengths")  # the keys of its state that have a row for each
+    PER_COPY = (
+        "indices",
+        "visited",
+        "lengths",
+        "revisits",
+    )  # keys of its state with a row for each
 
     def __init__(
         self,
@@ -75,15 +78,13 @@ class Actor:
         self.indices = torch.stack([self._sample_index(self.generator) for _ in range(copies)])
         self._visited: list[set[int]] = [set() for _ in range(copies)]  # observations' hashes
         self._lengths = [0] * copies  # of the episodes so far
+        self._revisits = [0] * copies  # in a row, until they make a loop
         self.doubts_from: int | None = None  # the step at which it took over a trained network
 
     def begin_episode(self, copy: int) -> None:
-        self.draw_indices(copy)
-        self._visited[copy].clear()
-        self._lengths[copy] = 0
-
-    def draw_indices(self, copy: int) -> None:
         self.indices[copy] = self._sample_index(self.generator)
+        self._visited[copy].clear()
+        self._lengths[copy] = self._revisits[copy] = 0
 
     def act(
         self,
@@ -91,10 +92,6 @@ class Actor:
         values: Callable[[Sequence[Observation], Tensor], Sequence[np.ndarray]],
         step: int,
     ) -> list[Choice]:
-        if chance := self.settings.redraw_chance:  # or an agent in a loop would stay in it
-            for copy in range(len(observations)):
-                if self.rng.random() < chance:
-                    self.draw_indices(copy)
         epsilon = self.settings.chance_of_random_action(step)
         if self.doubts_from is not None:
             epsilon = max(epsilon, DOUBT * (1 - (step - self.doubts_from) / DOUBT_STEPS))
@@ -104,20 +101,22 @@ class Actor:
         if epsilon:
             q = [None if self.rng.random() < epsilon else own for own in q]
         if self.settings.revisit_epsilon:
-            q = [None if self._strays(i, x, step) else q[i] for i, x in enumerate(observations)]
+            q = [None if self._strays(i, x) else q[i] for i, x in enumerate(observations)]
         pairs = zip(q, observations, strict=True)
         return [self._choose(own, each.legal, step) for own, each in pairs]
 
-    def _strays(self, copy: int, observation: Observation, step: int) -> bool:
-        """A greedy agent that is back where it was would only go round again."""
+    def _strays(self, copy: int, observation: Observation) -> bool:
+        """An agent that has once been caught in a loop would go round again from any revisit."""
         visited, self._lengths[copy] = self._visited[copy], self._lengths[copy] + 1
-        if (key := observation.checksum(self._lasting)) in visited:
-            fading = min(LONG_EPISODE / self._lengths[copy], STRAYING_STEPS / max(step, 1), 1)
-            return self.rng.random() < self.settings.revisit_epsilon * fading
-        if len(visited) >= LONGEST_LOOP:
+        is_back = (key := observation.checksum(self._lasting)) in visited
+        if not is_back and len(visited) >= LONGEST_LOOP:
             visited.clear()
         visited.add(key)
-        return False
+        if self._revisits[copy] < LOOP:
+            self._revisits[copy] = (self._revisits[copy] + 1) * is_back
+            return False
+        fading = min(LONG_EPISODE / self._lengths[copy], 1)
+        return is_back and self.rng.random() < self.settings.revisit_epsilon * fading
 
     def _choose(self, q: np.ndarray | None, legal: np.ndarray | None, step: int) -> Choice:
         """With no values, every legal action is a tie."""
@@ -173,6 +172,7 @@ class Actor:
             "rng": self.rng.bit_generator.state,
             "visited": [sorted(each) for each in self._visited],
             "lengths": list(self._lengths),
+            "revisits": list(self._revisits),
             "doubts_from": self.doubts_from,
             "exploration": pack(self.exploration.state_dict()),
         }
@@ -184,7 +184,8 @@ class Actor:
             )
         self.indices.copy_(state["indices"])
         self._visited = [set(each) for each in state["visited"]]
-        self._lengths, self.doubts_from = list(state["lengths"]), state["doubts_from"]
+        self._lengths, self._revisits = list(state["lengths"]), list(state["revisits"])
+        self.doubts_from = state["doubts_from"]
         self.generator.set_state(state["generator"])
         self.rng.bit_generator.state = state["rng"]
         self.exploration.load_state_dict(unpack(state["exploration"]))

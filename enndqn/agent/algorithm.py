@@ -33,6 +33,8 @@ from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.runtime.seeds import derive
 
 UNPULLED_UPDATES = 1000  # which show the TD error that a pull towards logs is measured in
+NOISY_LOSS = 0.1  # An update with a smaller loss counts as that share of a noisy one.
+LEAST_STEP = 0.1  # of the step size, so that a settled agent still follows a change
 
 
 class Algorithm:
@@ -59,6 +61,7 @@ class Algorithm:
         self.ranks, self.environment = ranks, environment
         self.steps = 0  # transitions that each rank has collected
         self.squared_error = 0.0  # the mean loss of the latest updates with no such pull
+        self.noisy_updates = 0.0
         self.longest_episode = 0  # in steps
         self.learner = learner = Learner(spaces, settings, device, ranks, temperature)  # 1
         self.enn, self.loss, self.memory = learner.enn, learner.loss, learner.memory
@@ -207,6 +210,9 @@ class Algorithm:
         seen = self.steps * ranks.size if settings.anneal_l2 else 1
         if self.learner.weights.target.is_cpu:
             batch = self.loss.compact(batch, settings.num_indices)
+        # Small steps average out noise. While rewards are rare there is little, and much to learn.
+        settled = self.noisy_updates / (settings.settle_after or math.inf)
+        self.learner.optimiser.share = max(1 / max(settled, 1), LEAST_STEP)
         loss = self.learner.update(batch, settings.l2 * self.learner.temperature / seen)
         if ranks.size > 1:  # so that all ranks fail together
             loss = ranks.average(torch.tensor(loss)).item()
@@ -214,6 +220,7 @@ class Algorithm:
             raise Diverged(f"The loss is {loss} at update {self.learner.updates}")
         if batch.caution is None:  # A pull adds to the error, and so would feed on itself.
             self.squared_error += (abs(loss) - self.squared_error) / min(self.learner.updates, 100)
+        self.noisy_updates += min(abs(loss) / NOISY_LOSS, 1)
         self.health.add_loss(loss)
         if self.learner.updates % health.PERIOD == 0 and ranks.rank == 0:
             self._check_health()

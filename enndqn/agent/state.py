@@ -35,6 +35,7 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
             "temperature": float(learner.temperature),
             "steps": agent.steps,
             "squared_error": agent.squared_error,
+            "noisy_updates": agent.noisy_updates,
             "fitted_at": agent.scales.fitted_at,
             "device": agent.device.type,
             "learner": learner.state_dict(),
@@ -66,7 +67,7 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
         )
     load_weights(agent.enn, agent.scale, state["state_dict"])
     agent.steps, agent.scales.fitted_at = saved["steps"], saved["fitted_at"]
-    agent.squared_error = saved["squared_error"]
+    agent.squared_error, agent.noisy_updates = saved["squared_error"], saved["noisy_updates"]
     agent.longest_episode = saved["policy"].get("longest_episode", 0)
     agent.health.begin_episode(slice(None), agent.steps)
     agent.learner.load_state_dict(saved["learner"])

@@ -3,7 +3,7 @@
 import gc
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         elif {"-h", "--help"} & set(rest):
             print(usage.COMMANDS[command])
         else:
-            _run(command, rest)
+            command_of(command)(rest)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
@@ -33,15 +33,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(130)
 
 
-def _run(command: str, arguments: list[str]) -> None:
+def command_of(name: str) -> Callable[[list[str]], None]:
     # The `enndqn` script, unlike `python -m`, does not look for modules in the working folder.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    module = f"enndqn.cli.{command}"
+    module = f"enndqn.cli.{name}"
     if module not in sys.modules:
         gc.disable()  # Imports make a million lasting objects, and collecting them finds nothing.
         import_module(module)
         gc.freeze()
         gc.enable()
     quieten()
-    sys.modules[module].main(arguments)
+    return sys.modules[module].main

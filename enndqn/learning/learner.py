@@ -165,8 +165,7 @@ class Learner:
                 tables.spend_momentum(optimiser.moments, optimiser.last_step(l2))
         self.updates += 1
         if self.memory and self.updates % shrinkage.PERIOD == 0:
-            rate = float(optimiser.optimizer.param_groups[0]["lr"])
-            self.shrinkage.apply(batch.x, rate, loss, self.ranks)
+            self.shrinkage.apply(batch.x, optimiser.step_size, loss, self.ranks)
         if self.updates % settings.target_period == 0:
             tables.approach(weights.target, TARGET, settings.target_rate)
         if weights.average is not None and self.updates % AVERAGING_PERIOD == 0:

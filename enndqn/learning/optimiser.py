@@ -46,6 +46,7 @@ class Optimiser:
         if isinstance(scheduler, ReduceLROnPlateau):
             raise UserError("An lr_scheduler steps with no metric, so ReduceLROnPlateau cannot.")
         self.optimizer, self.scheduler = optimizer, scheduler
+        self.share = 1.0  # of its step size, that the next step takes
         self._states: Any = None
         self._ours = ours and scheduler is None
         groups = optimizer.param_groups
@@ -78,6 +79,10 @@ class Optimiser:
             self._moments = state["exp_avg"], state["exp_avg_sq"]
         return self._moments
 
+    @property
+    def step_size(self) -> float:
+        return self.share * float(self.optimizer.param_groups[0]["lr"])
+
     def advance(self, l2: float) -> Step:
         """Count a step of the default Adam, whose `moments` have been asked for."""
         self._count[()] = self._count.item() + 1
@@ -86,7 +91,7 @@ class Optimiser:
     def last_step(self, l2: float) -> Step:
         count, (group,) = self._count.item(), self.optimizer.param_groups
         root = (1 - BETA2**count) ** 0.5
-        return Step(float(l2), group["lr"] * root / (1 - BETA1**count), group["eps"] * root)
+        return Step(float(l2), self.step_size * root / (1 - BETA1**count), group["eps"] * root)
 
     def step(self, gradient: Tensor) -> None:
         if self.is_default:
@@ -95,7 +100,12 @@ class Optimiser:
             for vector, values in zip(state, new, strict=True):
                 vector.copy_(values)
             return
+        rates = [(group, group["lr"]) for group in self.optimizer.param_groups if self.share < 1]
+        for group, rate in rates:
+            group["lr"] = self.share * rate
         self.optimizer.step()
+        for group, rate in rates:  # A schedule reads its last rate.
+            group["lr"] = rate
         if self.scheduler is not None:
             self.scheduler.step()
 

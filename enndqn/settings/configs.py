@@ -1,6 +1,7 @@
 """Config files: the shipped ones, and users'."""
 
 import json
+import logging
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
@@ -12,7 +13,10 @@ from jsonargparse import get_loader
 
 from enndqn.errors import UserError, suggest
 
+log = logging.getLogger(__name__)
+
 DEFAULT = "recommended"
+RETIRED = ("redraw_chance",)  # `model` settings that stored runs may have
 SECTIONS = ("model", "env", "trainer", "checkpoint", "evaluation")
 NETWORK_NAMES = {
     "mlp": "MLP",
@@ -59,11 +63,16 @@ def read(name: str, files: bool = True) -> dict[str, Any]:
         raise UserError(f"{path} must hold settings, as lines such as `key: value`.")
     # An earlier release's run folder lists every setting that there was, and no `base`.
     of_a_fit = "env" in config and path.name == "config.yaml" and "checkpoint" in config
-    return (
-        {"base": "paper"} | config
-        if of_a_fit and path.with_name("summary.json").exists()
-        else config
-    )
+    if not of_a_fit or not path.with_name("summary.json").exists():
+        return config
+    model = config.get("model") or {}
+    for setting in filter(model.get, RETIRED):
+        log.warning("%s has model.%s, which is gone. See CHANGELOG.md.", path, setting)
+    return {"base": "paper"} | config | {"model": without_retired(model)}
+
+
+def without_retired(model: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in model.items() if name not in RETIRED}
 
 
 def from_text(text: str, name: str) -> Any:

@@ -13,7 +13,7 @@ from enndqn.errors import UserError
 from enndqn.storage.files import replacing
 from enndqn.storage.migrations import MIGRATIONS
 
-FORMAT = 4
+FORMAT = 5
 KINDS = {
     "enndqn": "an agent or a policy, which enndqn.load reads",
     "bandit": "a bandit, which enndqn.Bandit.load reads",

@@ -1,11 +1,11 @@
 """Brings what each earlier format stored to the next."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from enndqn.settings.configs import without_retired
 from enndqn.storage.bandit_migration import bandit_from_3
 
 # What `recommended` meant in format 1, beside its network.
@@ -139,6 +139,20 @@ def _rewards_from_3(old: dict[str, Any]) -> dict[str, Any]:
     return old | {"steps": (1 if ends else math.inf, int(goes_on))}
 
 
+def _from_4(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """In format 5 an episode keeps its indices, and revisits and noisy updates are counted."""
+    if "bandit" in checkpoint:
+        return checkpoint
+    saved = checkpoint["enndqn"] | {"settings": without_retired(checkpoint["enndqn"]["settings"])}
+    if "ranks" in saved:
+        saved["noisy_updates"] = 0.0
+        fresh = {"revisits": [0] * len(saved["ranks"][0]["actor"]["indices"])}
+        saved["ranks"] = [own | {"actor": own["actor"] | fresh} for own in saved["ranks"]]
+    if config := checkpoint.get("config"):
+        checkpoint = checkpoint | {"config": config | {"model": without_retired(config["model"])}}
+    return checkpoint | {"enndqn": saved}
+
+
 def job_from_2(job: dict[str, Any]) -> dict[str, Any]:
     """A sweep's record spelled `recommended` out, and a named network implied the paper's agent."""
     flags, ends = job["flags"], ("--model.lazy_tables=true", "--model.average_over=2000")
@@ -150,4 +164,4 @@ def job_from_2(job: dict[str, Any]) -> dict[str, Any]:
     return job | {"flags": flags, "format_version": 3}
 
 
-MIGRATIONS: dict[int, Callable[..., dict[str, Any]]] = {1: _from_1, 2: _from_2, 3: _from_3}
+MIGRATIONS = dict(enumerate([_from_1, _from_2, _from_3, _from_4], start=1))

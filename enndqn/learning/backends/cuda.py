@@ -15,8 +15,9 @@ def capture(
 ) -> Callable[[list[Tensor]], list[Tensor]]:
     """The first `resident` arguments are the same tensors on every call. The rest are copied in."""
     state, device = example[:resident], example[0].device
-    buffer = transfer.packed(example[resident:]).to(device)
-    slots = transfer.views(buffer, example[resident:])
+    staging = transfer.packed(example[resident:])
+    buffer = staging.to(device)
+    staged, slots = (transfer.views(each, example[resident:]) for each in (staging, buffer))
     with torch.cuda.device(device):  # A capture records only what runs on the current one.
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(usual := torch.cuda.current_stream())
@@ -33,8 +34,10 @@ def capture(
             raise Untraceable(str(error).partition("\n")[0][:100]) from error
 
     def run(arguments: list[Tensor]) -> list[Tensor]:
+        for view, tensor in zip(staged, arguments[resident:], strict=True):
+            view.copy_(tensor)
         with torch.cuda.device(device):
-            buffer.copy_(transfer.packed(arguments[resident:]))
+            buffer.copy_(staging)
             graph.replay()
         return results
 

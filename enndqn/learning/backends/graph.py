@@ -65,15 +65,14 @@ class Graph(Plain):
         layout = has_l2, batch.heads, tuple(type(each).__name__ for each in batch)
         return self._run(learn, layout, state, [z, torch.tensor(step), *batch.tensors()])
 
-    def _act(self, x: Tensor, z: Tensor) -> Tensor:
-        """On a CPU, a graph too: for one observation, eager PyTorch's time is all overhead."""
+    def _act(self, *data: Tensor) -> Tensor:
+        """A graph too: for one observation, eager PyTorch's time is all overhead."""
 
-        def act(network: Any, state: Any, x: Tensor, z: Tensor) -> list[Tensor]:
-            return [self._paired_values(network(*state), x, z)]
+        def act(network: Any, state: Any, *data: Tensor) -> list[Tensor]:
+            return [self._paired_values(network(*state), *data)]
 
-        state = [self.weights.online.detach()]
-        results = self._run(act, "act", state, [x, z]) if x.is_cpu else None
-        return results[0] if results else super()._act(x, z)
+        results = self._run(act, "act", [self.weights.online.detach()], [*data])
+        return results[0] if results else super()._act(*data)
 
     def _run(self, function: Any, layout: Any, state: list[Tensor], data: list[Tensor]) -> Any:
         """function(network, state, *data), or None if that cannot be traced."""

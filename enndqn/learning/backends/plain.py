@@ -1,6 +1,7 @@
 """The plain backend: PyTorch as it comes. The others must agree with it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,11 +62,10 @@ class Plain:
         z is [observations, indices, ...].
         """
         vectors, pixels, _ = zip(*observations, strict=True)
-        stacked = (torch.from_numpy(np.stack(each)) for each in (vectors, pixels))
-        z, *parts = upload([z, *stacked], self.device)
-        x, size = to_inputs(*parts), ACTING_BLOCK.get(self.device.type, 256)
-        blocks = [self._act(*each) for each in zip(x.split(size), z.split(size), strict=True)]  # type: ignore[union-attr]
-        return list(torch.cat(blocks).float().cpu().numpy())
+        parts = *(torch.from_numpy(np.stack(each)) for each in (vectors, pixels)), z
+        size = ACTING_BLOCK.get(self.device.type, 256)
+        blocks = zip(*(each.split(size) for each in parts), strict=True)
+        return [row for block in blocks for row in self._act(*block).float().cpu().numpy()]
 
     @torch.no_grad()
     def table(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -73,9 +73,11 @@ class Plain:
         inputs = (torch.tensor(each, device=self.device) for each in (x, z))
         return self.weights.enn(*inputs).cpu().numpy()
 
-    def _act(self, x: Tensor, z: Tensor) -> Tensor:
-        return self._paired_values(self.weights.enn, x, z)
+    def _act(self, *data: Tensor) -> Tensor:
+        return self._paired_values(self.weights.enn, *upload([*data], self.device))
 
-    def _paired_values(self, network: Function, x: Tensor, z: Tensor) -> Tensor:
+    def _paired_values(self, network: Function, *data: Tensor) -> Tensor:
+        vectors, pixels, z = data
+        x: Any = to_inputs(vectors, pixels)
         values = self.loss.values(network, x, z.flatten(0, 1))
         return values.unflatten(0, z.shape[:2]).diagonal(0, 0, 2).permute(2, 0, 1)
