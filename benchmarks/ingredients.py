@@ -36,21 +36,20 @@ PANEL = {
 }
 PROBES = PANEL | {
     "CliffWalking": Probe("CliffWalking-v1", 6000, 6, episodes=1),
-    "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, 4, kwargs={"size": 36}),
-    "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 10_000, 4),
+    "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, 10, kwargs={"size": 36}),
+    "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 15_000, 4),
     "fuel": Probe("MountainCarContinuous-v0", 3000),
     "outlier": Probe("benchmarks.toys:Outlier-v0", 1500, episodes=20),
-    "river": Probe("benchmarks.toys:River-v0", 3000),
+    "Hopper": Probe("Hopper-v5", 12_000, 6, episodes=5),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, 5, episodes=5, memory=True),
     "noisy catch, with memory": PANEL["noisy catch"]._replace(memory=True),
-    "distractors": Probe("umbrella_distract/12", 16_000, 4, memory=True),
+    "distractors": Probe("umbrella_distract/22", 40_000, 3, episodes=200, memory=True),
 }
 # The paper's setting in its place, or in capitals a constant of `shrinkage`; and its tasks.
 WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "nothing": ({}, list(PROBES)),
     "the sphere": ({"sphere": False}, [*PANEL]),
     "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
-    "redrawing": ({"redraw_chance": 0}, [*PANEL, "river", "fuel"]),
     "three steps": ({"n_steps": 1}, [*PANEL]),
     "the cut": ({"cut_gap": 0}, [*PANEL, "DeepSea 36"]),
     "advantage learning": ({"advantage": 0}, [*PANEL]),
@@ -60,8 +59,8 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
     "the cap": ({"cap_values": False}, ["CliffWalking"]),
     "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
-    "layer normalisation": ({"layer_norm": False}, [*PANEL]),
-    "dueling": ({"dueling": False}, [*PANEL]),
+    "layer normalisation": ({"layer_norm": False}, [*PANEL, "Hopper"]),
+    "dueling": ({"dueling": False}, [*PANEL, "Hopper"]),
     "recency": ({"recency": 1}, [*PANEL]),
     "averaged weights": ({"target_period": 4, "target_rate": 1, "average_over": 0}, [*PANEL]),
     "Adam's ε": ({"adam_epsilon": 1e-8}, ["DeepSea 16", "DeepSea 36"]),

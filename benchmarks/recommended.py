@@ -20,7 +20,7 @@ from enndqn.experiments.sweep.local import run_locally
 from enndqn.experiments.sweep.plan import Job, Sweep
 from enndqn.storage.runs import RunFolder, slug
 
-FIRST_SEED = 40  # Lower ones, and those from 100, have played a part in tuning.
+FIRST_SEED = 50  # Lower ones, and those from 100, have played a part in tuning.
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,6 @@ GREEDY_100 = {
     "evaluation.episodes": 1,
     "evaluation.stop_at_return": 0.98,  # the only return above 0 is 0.99
 }
-# The published DQN's batch and optimiser, to show what the default's cost on MinAtar.
-SMALL_STEPS = {
-    "model.batch_size": 32,
-    "model.learning_rate": 2.5e-4,
-    "model.adam_epsilon": 6e-4,
-    "model.revisit_epsilon": 0,
-}
 DM_CONTROL = (
     *("cartpole-swingup", "cartpole-swingup_sparse", "acrobot-swingup", "pendulum-swingup"),
     *("ball_in_cup-catch", "finger-turn_hard", "reacher-hard", "cheetah-run", "walker-walk"),
@@ -100,9 +93,12 @@ TARGETS = {
         f"MinAtar {name}": Task.after(1_000_000, f"MinAtar/{name}-v1", "minatar")
         for name in ("Asterix", "SpaceInvaders", "Breakout", "Freeway")
     },
-    "MinAtar Asterix, small steps": Task.after(
-        1_000_000, "MinAtar/Asterix-v1", "minatar", **SMALL_STEPS
-    ),
+    **{
+        f"MinAtar Asterix, without {name}": Task.after(
+            1_000_000, "MinAtar/Asterix-v1", "minatar", **{f"model.{setting}": 0}
+        )
+        for name, setting in [("filters", "enn.filters"), ("settling", "settle_after")]
+    },
 }
 
 
