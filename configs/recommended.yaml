@@ -20,7 +20,7 @@ model:
   action_noise: 0.2
   n_steps: 3
   cut_gap: 0.1
-  advantage: 0.7
+  advantage: 0.5  # Any more can diverge at a continuous peak that the data lacks.
   cap_values: true
   normalise_rewards: true
   normalise_observations: true

@@ -40,7 +40,7 @@ def test_shipped_sweeps_plan_their_runs(name):
     counts |= {"neural_bandit_l2": 96, "ordinary": 54, "control": 36}
     config = configs.read(name)
     assert config.pop("command") == "sweep"
-    counts |= {"bsuite_settings": 197, "bsuite_third": 73, "memory": 27}
+    counts |= {"bsuite_mnist": 22, "bsuite_settings": 197, "bsuite_third": 73, "memory": 27}
     assert len({job.folder for job in Sweep(**config).jobs(Path("out"))}) == counts[name[7:]]
 
 
