@@ -1,4 +1,4 @@
-"""Small tasks, each of which needs one ingredient of the default agent."""
+"""A small task that needs one ingredient of the default agent."""
 
 from typing import Any
 
@@ -29,26 +29,3 @@ class Outlier(gymnasium.Env):
 
 
 gymnasium.register("Outlier-v0", Outlier)
-
-
-class River(gymnasium.Env):
-    """It never ends. Only the source pays, 12 strokes up, and a wrong stroke starts again."""
-
-    observation_space = gymnasium.spaces.Box(-1, 2, (13,))
-    action_space = gymnasium.spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place = 0
-        return self.view(), {}
-
-    def step(self, action):
-        self.place = min(self.place + 1, 12) if action == self.place % 2 else 0
-        return self.view(), float(self.place == 12), False, False, {}
-
-    def view(self):
-        """With a little noise, so that no observation comes twice."""
-        return np.float32(np.eye(13)[self.place] + self.np_random.uniform(0, 0.01, 13))
-
-
-gymnasium.register("River-v0", River)
