@@ -44,14 +44,17 @@ def cartpole_table(steps):
 
 def test_an_experts_narrow_logs_give_its_policy_which_is_unsure_away_from_them():
     env, table = gymnasium.make("CartPole-v1"), cartpole_table(3000)
-    (agent := Agent(env.observation_space, env.action_space)).add_transitions(table)
-    for _ in range(3000):
-        agent.update()
-    policy, seen = agent.policy(), table[list("xvaw")].to_numpy()
-    assert enndqn.evaluate(policy, env, 2)["mean_return"] >= 475
+    seen, agreements = table[list("xvaw")].to_numpy(), []
     elsewhere = np.random.default_rng(0).uniform(-1, 1, (500, 4)) * (2.4, 3, 0.2, 3)
     elsewhere[:, 3] -= elsewhere @ (0.1, 0.3, 5, 1)  # where the right push is not obvious
-    near, far = (policy.predict(each).agreement.mean() for each in (seen, elsewhere))
+    for seed in range(3):  # How unsure it is varies widely with the prior that it drew.
+        (agent := Agent(env.observation_space, env.action_space, seed=seed)).add_transitions(table)
+        for _ in range(3000):
+            agent.update()
+        policy = agent.policy()
+        assert enndqn.evaluate(policy, env, 2)["mean_return"] >= 475
+        agreements.append([policy.predict(each).agreement.mean() for each in (seen, elsewhere)])
+    near, far = np.mean(agreements, 0)
     assert far < near - 0.05
 
 
