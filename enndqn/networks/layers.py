@@ -44,6 +44,11 @@ def project(x: Inputs, weight: Tensor) -> Tensor:
     return x @ weight
 
 
+def activate(x: Tensor, normalise: bool) -> Tensor:
+    """ReLU, after any layer normalisation, which has no gain or shift of its own."""
+    return (layer_norm(x, x.shape[-1:], eps=NORM_EPSILON) if normalise else x).relu()
+
+
 class Dense(nn.Module):
     """A linear layer, or with `members` a stack of them that runs as one batched product."""
 
@@ -72,7 +77,7 @@ class Dense(nn.Module):
 class Perceptron(nn.ModuleList):
     """Dense layers with ReLU between them. `random_bias` applies to the first."""
 
-    layer_norm = False  # before each ReLU, with no gain or shift of its own
+    layer_norm = False
 
     def __init__(
         self,
@@ -95,8 +100,7 @@ class Perceptron(nn.ModuleList):
         """The output and the last hidden layer."""
         *hidden, last = self
         for layer in hidden:
-            x = layer(x, drawn)
-            x = (layer_norm(x, x.shape[-1:], eps=NORM_EPSILON) if self.layer_norm else x).relu()
+            x = activate(layer(x, drawn), self.layer_norm)
         return last(x, drawn), x
 
 
@@ -105,13 +109,15 @@ class GridConvolution(nn.Module):
 
     Args:
         grid: [height, width, channels]: each cell's place among the inputs.
+        layer_norm: Over all places and filters. Without it, training shrinks the features to
+            quieten the wide layer after them, which then learns slowly.
     """
 
     patches: Tensor  # [places, 9 × channels]
     others: Tensor
 
     def __init__(
-        self, inputs: int, grid: Tensor, filters: int, generator: Generator | None
+        self, inputs: int, grid: Tensor, filters: int, layer_norm: bool, generator: Generator | None
     ) -> None:
         super().__init__()
         patches = grid.unfold(0, 3, 1).unfold(1, 3, 1).flatten(0, 1).flatten(1)
@@ -119,10 +125,11 @@ class GridConvolution(nn.Module):
         self.register_buffer("patches", patches, persistent=False)
         self.register_buffer("others", others, persistent=False)
         self.inputs, self.outputs = inputs, len(others) + len(patches) * filters
+        self.layer_norm = layer_norm
         self.weight = initial_weights((patches.shape[1], filters), patches.shape[1], generator)
         self.bias = nn.Parameter(torch.zeros(filters))
 
     def forward(self, x: Inputs) -> Tensor:
         x = densify(x, self.inputs)
-        features = (x[:, self.patches] @ self.weight + self.bias).relu()
-        return torch.cat([x[:, self.others], features.flatten(1)], dim=1)
+        features = (x[:, self.patches] @ self.weight + self.bias).flatten(1)
+        return torch.cat([x[:, self.others], activate(features, self.layer_norm)], dim=1)

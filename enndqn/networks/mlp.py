@@ -38,7 +38,7 @@ class MLP(AdditiveENN):
         require_between("filters", filters, 0, 1000)
         self.convolution = None
         if filters and _grid is not None:
-            self.convolution = GridConvolution(inputs, _grid, filters, generator)
+            self.convolution = GridConvolution(inputs, _grid, filters, layer_norm, generator)
             inputs, self._tables = self.convolution.outputs, self._tables[1:]
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.base.layer_norm, self.prior = layer_norm, None

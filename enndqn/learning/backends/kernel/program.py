@@ -128,22 +128,26 @@ class Builder:
             else:
                 self._dense(source, layer.weight, layer.bias, out, passes=source > 0 or under_torso)
             if layer is not last:
-                source, width = out, len(layer.bias)
-                if enn.base.layer_norm:
-                    self._add(NORM, out, out, width, width)
-                    source = self._take(width)
-                self._add(RELU, out, source, width, width)
+                source = self._activate(out, len(layer.bias), enn.base.layer_norm)
         return source
+
+    def _activate(self, source: int, width: int, layer_norm: bool) -> int:
+        """A layer that is normalised needs a spare row after its own."""
+        target = self._take(width) if layer_norm else source
+        if layer_norm:
+            self._add(NORM, source, source, width, width)
+        self._add(RELU, source, target, width, width)
+        return target
 
     def _convolve(self, convolution: Any, following: Any, target: int) -> None:
         """A dense layer at each place, and then the layer that reads them and the other inputs."""
         (places, size), filters = convolution.patches.shape, len(convolution.bias)
         others, weight = convolution.others, following.weight
-        patch, features = self._take(max(size, len(others))), self._take(places * filters)
+        patch, features = self._take(max(size, len(others))), self._take(places * filters + 1)
         for place, inputs in enumerate(convolution.patches):
             own = convolution.weight, convolution.bias, features + place * filters
             self._dense(patch, *own, passes=False, patch=self._list(inputs))
-        self._add(RELU, features, features, places * filters, places * filters)
+        features = self._activate(features, places * filters, convolution.layer_norm)
         self._dense(features, weight[len(others) :], following.bias, target)
         if len(others):
             options = {"adds": True, "passes": False, "patch": self._list(others)}
