@@ -47,7 +47,7 @@ class Settings(LearnerSettings, ReplaySettings, ActorSettings):
 
     learning_starts: int = setting(128, "Transitions collected before the first update.", 1)
     settle_after: int = setting(
-        0, "Noisy updates after which the step size falls as 1 / those, to a tenth; 0 never."
+        0, "Noisy updates after which step size and target_rate fall, to a tenth; 0 never."
     )
     caution: float = setting(0.0, "Pull towards logged actions, in units of the TD error.")
     normalise_rewards: bool = setting(False, "Learn from rewards in units of the largest so far.")

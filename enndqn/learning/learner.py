@@ -167,7 +167,7 @@ class Learner:
         if self.memory and self.updates % shrinkage.PERIOD == 0:
             self.shrinkage.apply(batch.x, optimiser.step_size, loss, self.ranks)
         if self.updates % settings.target_period == 0:
-            tables.approach(weights.target, TARGET, settings.target_rate)
+            tables.approach(weights.target, TARGET, settings.target_rate * optimiser.share)
         if weights.average is not None and self.updates % AVERAGING_PERIOD == 0:
             span = min(settings.average_over, self.updates / 5)  # so that the start is forgotten
             tables.approach(weights.average, AVERAGE, min(AVERAGING_PERIOD / span, 1.0))

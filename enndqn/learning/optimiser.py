@@ -46,7 +46,7 @@ class Optimiser:
         if isinstance(scheduler, ReduceLROnPlateau):
             raise UserError("An lr_scheduler steps with no metric, so ReduceLROnPlateau cannot.")
         self.optimizer, self.scheduler = optimizer, scheduler
-        self.share = 1.0  # of its step size, that the next step takes
+        self.share = 1.0  # of their usual size, that the next step and the target's take
         self._states: Any = None
         self._ours = ours and scheduler is None
         groups = optimizer.param_groups
