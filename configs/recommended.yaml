@@ -20,7 +20,8 @@ model:
   action_noise: 0.2
   n_steps: 3
   cut_gap: 0.1
-  advantage: 0.5  # Any more can diverge at a continuous peak that the data lacks.
+  advantage: 0.9
+  advantage_limit: 0.1
   cap_values: true
   normalise_rewards: true
   normalise_observations: true

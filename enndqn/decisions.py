@@ -21,6 +21,18 @@ class Prediction(NamedTuple):
     agreement: Any  # [batch]: the share of indices that choose `action`, entry by entry
 
 
+class Widening(NamedTuple):
+    """What advantage learning has done to the gaps between the best action and the others."""
+
+    share: float
+    limit: float  # 0 if none
+
+    def undone(self, values: Tensor, best: Tensor) -> Tensor:
+        if not self.share:
+            return values
+        return values + self.share * (best - values).clamp(max=self.limit or torch.inf)
+
+
 class Decisions(nn.Module):
     """An export can trace all of this. Values are [indices, batch, outputs]."""
 
@@ -42,27 +54,22 @@ class Decisions(nn.Module):
             lambda part, leaf: part.to(getattr(torch, leaf.dtype)),
         )
 
-    def table(self, q: Tensor, legal: Tensor | None, advantage: float) -> Tensor:
+    def table(self, q: Tensor, legal: Tensor | None, widening: Widening) -> Tensor:
         """Each level's value."""
         best = self.heads.greedy(q, legal)[1][..., None]
-        return _narrowed(self.heads.level_values(q, legal), best, advantage)
+        return widening.undone(self.heads.level_values(q, legal), best)
 
     def predict(
-        self, q: Tensor, legal: Tensor | None, chosen: Tensor, advantage: float, units: Units
+        self, q: Tensor, legal: Tensor | None, chosen: Tensor, widening: Widening, units: Units
     ) -> Prediction:
         own, best = self.heads.greedy(q, legal)
         if self._choices.joint:
-            values = _narrowed(q, best[..., None], advantage)
+            values = widening.undone(q, best[..., None])
         else:
-            values = _narrowed(self.heads.value(q, chosen), best, advantage)
+            values = widening.undone(self.heads.value(q, chosen), best)
         spread = (values - values.mean(0)).square().mean(0).sqrt() * units.unit
         agreement = self.heads.agreement(own, chosen).mean(0)
         return Prediction(self.actions(chosen), units.restored(values.mean(0)), spread, agreement)
-
-
-def _narrowed(values: Tensor, best: Tensor, advantage: float) -> Tensor:
-    """With the gaps to the best action as they were before advantage learning."""
-    return values + advantage * (best - values) if advantage else values
 
 
 def in_blocks(block: Callable[[slice], Any], rows: int, size: int) -> Any:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.data import default_collate
 
-from enndqn.decisions import Decisions, Prediction, in_blocks
+from enndqn.decisions import Decisions, Prediction, Widening, in_blocks
 from enndqn.envs.actions import Choice
 from enndqn.envs.contract import as_reward
 from enndqn.envs.spaces import Spaces
@@ -68,7 +68,7 @@ class Policy(nn.Module):
         self.scale, self._units = scale, units  # of the network's inputs and of its outputs
         self.environment: dict[str, Any] | None = None  # the recipe of the one it trained on
         self.settings: dict[str, Any] = {}  # of the agent that it came from
-        self.gaps: dict[str, Any] = {"advantage": 0.0, "masked": False}
+        self.gaps: dict[str, Any] = {"advantage": 0.0, "limit": 0.0, "masked": False}
         self._description = description
         self.spaces = Spaces.from_data(description["spaces"])
         self.memory = Memory(self.spaces) if description.get("memory") else None
@@ -134,7 +134,7 @@ class Policy(nn.Module):
         """
         require_between("num_samples", num_samples, 1)
         q, legal, _ = self._values(observation, self._draw(num_samples, seed), action_mask)
-        values = self._decisions.table(q, legal, self._advantage(legal))[:, 0]
+        values = self._decisions.table(q, legal, self._widening(legal))[:, 0]
         return self._units.restored(values).cpu().numpy()
 
     def forward(
@@ -162,7 +162,7 @@ class Policy(nn.Module):
         return self._decisions.actions(chosen)
 
     def _predict(self, q: Tensor, legal: Tensor | None, chosen: Tensor) -> Prediction:
-        return self._decisions.predict(q, legal, chosen, self._advantage(legal), self._units)
+        return self._decisions.predict(q, legal, chosen, self._widening(legal), self._units)
 
     def predictor(self) -> nn.Module:
         """`predict` as a module to export. It returns the four parts and any state as a tuple."""
@@ -218,9 +218,10 @@ class Policy(nn.Module):
             )
         return self.usual_reward
 
-    def _advantage(self, legal: Tensor | None) -> float:
+    def _widening(self, legal: Tensor | None) -> Widening:
         """What to undo. Without its mask, a state's best action is unknown."""
-        return self.gaps["advantage"] if legal is not None or not self.gaps["masked"] else 0.0
+        known = legal is not None or not self.gaps["masked"]
+        return Widening(self.gaps["advantage"] * known, self.gaps["limit"])
 
     def make_env(self, **kwargs: Any) -> gymnasium.Env:
         """The environment that it trained on, with what its wrappers had learned, frozen."""

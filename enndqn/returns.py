@@ -14,6 +14,7 @@ def td_target(
     steps: int,
     cut_gap: float,
     advantage: float,
+    advantage_limit: float,
     ceiling: Any,
 ) -> Any:
     """r + γ·max Q of section 2.4, over several steps while the actions are near the best.
@@ -31,7 +32,10 @@ def td_target(
         value = torch.where((actions[step] >= 0) & near, value, best[step])
     target = rewards[0] + discounts[0] * torch.where(value > ceiling, ceiling, value)
     if advantage:  # Advantage learning (Bellemare et al., 2016) widens the gaps.
-        target = target - advantage * (best[0] - taken[0])
+        gap = best[0] - taken[0]
+        if advantage_limit:  # A large gap needs no help, and one that feeds on itself diverges.
+            gap = torch.where(gap > advantage_limit, advantage_limit, gap)
+        target = target - advantage * gap
     return target
 
 

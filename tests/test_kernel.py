@@ -44,6 +44,7 @@ LOSSES = st.fixed_dictionaries(
         "huber": st.booleans(),
         "cut_gap": st.sampled_from([0, 0.3]),
         "advantage": st.sampled_from([0, 0.5]),
+        "advantage_limit": st.sampled_from([0, 0.3]),
     }
 )
 HEAD = st.tuples(st.integers(1, 7), st.just(False)) | st.tuples(

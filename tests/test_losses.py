@@ -85,6 +85,12 @@ def test_advantage_learning_takes_off_a_share_of_the_gap_to_the_best_legal_actio
     assert goal == 1 + 8 / 2 - gap / 4
 
 
+@pytest.mark.parametrize(("limit", "counted"), [(2, 2), (8, 6)])
+def test_a_gap_counts_up_to_the_limit(limit, counted):
+    goal = targets([[8.0, 0, 0]], [0, 1], q=[1.0, 3, 7], advantage=0.25, advantage_limit=limit)
+    assert goal == 1 + 8 / 2 - counted / 4
+
+
 def test_no_gradient_enters_the_target():
     q, next_q = Q.clone().requires_grad_(), NEXT_Q.clone().requires_grad_()
     td(q=q, next_q=next_q).backward()

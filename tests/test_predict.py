@@ -45,7 +45,10 @@ def test_a_prediction_by_hand():
 
 
 def test_values_come_without_the_gaps_that_advantage_learning_adds():
-    assert known(advantage=0.5).predict([[4]]).mean.tolist() == [[40, 20, 20]]
+    assert known(advantage=0.5, advantage_limit=0).predict([[4]]).mean.tolist() == [[40, 20, 20]]
+    assert known(advantage=0.5, advantage_limit=1).predict([[4]]).mean[0] == pytest.approx(
+        [40, 5, 5]
+    )
 
 
 @pytest.mark.parametrize(

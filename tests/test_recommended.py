@@ -256,10 +256,13 @@ def test_an_exploding_loss_and_an_endless_episode_are_each_named_once(capsys):
     assert "No episode has ended in 10,000 steps" in second
 
 
-def test_a_policys_values_are_the_true_ones_despite_advantage_learning():
-    agent = fit("run", "--env.id Toy/Cue-v0 --trainer.max_steps 800 --model.epsilon 0.5").agent
+@pytest.mark.parametrize(("limit", "other"), [(0, -1), (0.8, -0.4)])
+def test_a_policys_values_are_the_true_ones_despite_advantage_learning(limit, other):
+    widened = f"--model.advantage 0.5 --model.advantage_limit {limit}"
+    task = "--env.id Toy/Cue-v0 --trainer.max_steps 800 --model.epsilon 0.5"
+    agent = fit("run", f"{task} {widened}").agent
     learned = agent.enn(torch.eye(3)[:1], agent.policy().indices).mean(0)[0]
-    assert learned.tolist() == pytest.approx([1, -1, -1], abs=0.15)
+    assert learned.tolist() == pytest.approx([1, other, other], abs=0.15)
     assert agent.policy().q_values(np.eye(3)[:1]).mean(0) == pytest.approx([1, 0, 0], abs=0.1)
 
 

@@ -278,5 +278,6 @@ class Algorithm:
     @property
     def gaps(self) -> dict[str, Any]:
         """What a policy needs to undo advantage learning."""
+        share, limit = self.settings.advantage, self.settings.advantage_limit
         masked = "legal" in self.replay.observations.tables
-        return {"advantage": self.settings.advantage, "masked": masked}
+        return {"advantage": share, "limit": limit, "masked": masked}

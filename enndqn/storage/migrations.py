@@ -140,10 +140,14 @@ def _rewards_from_3(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_4(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """In format 5 an episode keeps its indices, and revisits and noisy updates are counted."""
+    """In format 5 an episode keeps its indices, and revisits and noisy updates are counted.
+
+    Advantage learning may have a limit.
+    """
     if "bandit" in checkpoint:
         return checkpoint
     saved = checkpoint["enndqn"] | {"settings": without_retired(checkpoint["enndqn"]["settings"])}
+    saved["policy"] = saved["policy"] | {"gaps": saved["policy"]["gaps"] | {"limit": 0.0}}
     if "ranks" in saved:
         saved["noisy_updates"] = 0.0
         fresh = {"revisits": [0] * len(saved["ranks"][0]["actor"]["indices"])}

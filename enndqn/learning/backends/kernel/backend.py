@@ -111,7 +111,7 @@ class Kernel(Plain):
             NOTHING if noise is None else noise.numpy(),
             NO_CAUTION if batch.caution is None else batch.caution.numpy(),
         )
-        strengths = settings.cut_gap, settings.advantage, batch.ceiling.item()
+        strengths = *settings.of_targets, batch.ceiling.item()
         return td.td_gradient.call(
             *(self._gradient, d_x, *self._program, (self._online, self._target, self._prior), xs),
             *(

@@ -154,12 +154,12 @@ def _loss(
     d_q: Matrix, q: Matrix, part: Columns, heads: Array, k: int, b: int, settings: Any
 ) -> Vector:
     """Of a vector of sequences under index k. It sets the gradient by their values."""
-    cut_gap, advantage, ceiling, _, huber = settings
+    cut_gap, advantage, limit, ceiling, _, huber = settings
     length, share = len(part.rewards), matrix(part.share).at(0, b)[0]
     best, taken = matrix(part.best).at(k * length, b), matrix(part.taken).at(k * length, b)
     rewards, discounts = matrix(part.rewards).at(0, b), matrix(part.discounts).at(0, b)
     steps = best, taken, matrix(part.actions).at(0, b), rewards, discounts
-    target = td_target(*steps, length - 1, cut_gap, advantage, ceiling)
+    target = td_target(*steps, length - 1, cut_gap, advantage, limit, ceiling)
     error = value_of(q, _actions(part, 0, b), heads) - target - matrix(part.noise).at(0, b)[k]
     cost, slope = td_loss(error, huber)
     value_backward(d_q, slope * share, _actions(part, 0, b), heads)
@@ -181,14 +181,14 @@ def td_gradient(
     batch: tuple[Array, ...],
     heads: Array,
     z: Array,
-    settings: tuple[float, float, float, bool, bool],
+    settings: tuple[float, float, float, float, bool, bool],
 ) -> float:
     """Adds to `gradient`, and fills `d_x` unless that is empty. Returns the loss.
 
     `weights` and `xs` are the online network's, the target's and the prior's. The three inputs
     differ only after a torso, which is when there is a `d_x`.
     """
-    program, space, double_q = Program(*program), Space(*space), settings[3]
+    program, space, double_q = Program(*program), Space(*space), settings[4]
     online = _network(weights[0], weights[2], program.folding, z)
     target = _network(weights[1], weights[2], program.folding, z)
     d = Network(
