@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +14,7 @@ from enndqn.heads import Heads
 from enndqn.networks.sparse import Sparse, densify
 from enndqn.replay.ring import Replay
 from enndqn.storage.checkpoints import pack, unpack
+from tests.driving import QUICK, fit
 
 NO_PIXELS = np.zeros(0, np.uint8)
 
@@ -207,3 +211,14 @@ def test_recency_gives_the_newest_eighth_half_of_a_batch():
     drawn = replay.batch(replay.draw()).x[:, 0]
     assert (drawn >= 900).float().mean() == pytest.approx((1 / 8) ** (1 / 3), abs=0.03)
     assert 199 <= drawn.min() < 220
+
+
+def test_a_finished_runs_replay_is_freed_before_the_next_large_one_is_made():
+    task = f"--env.id Toy/Cue-v0 {QUICK} --trainer.max_steps 1"
+    gc.disable()  # Left to itself, the collector comes only after several runs.
+    try:
+        first = weakref.ref(fit("first", task).agent.replay)
+        fit("second", f"{task} --model.replay_size 5000000")
+        assert first() is None
+    finally:
+        gc.enable()

@@ -1,5 +1,6 @@
 """The cores and memory that this process may use, which can be far less than the machine has."""
 
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -41,6 +42,8 @@ def free_memory() -> int:
 
 
 def require_memory(size: float, what: str, mend: str) -> None:
+    if size > 1e8:
+        gc.collect()  # An earlier run in this process lies in a cycle, with its replay.
     if size > 1e7 and size > USABLE * (free := free_memory()):
         raise UserError(
             f"{what} would take {size / 1e9:,.1f} GB, which is over {USABLE:.0%} of the "
