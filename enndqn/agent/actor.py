@@ -51,12 +51,8 @@ class ActorSettings(Group):
 class Actor:
     """Chooses actions for several copies of an environment, each under its own indices."""
 
-    PER_COPY = (
-        "indices",
-        "visited",
-        "lengths",
-        "revisits",
-    )  # keys of its state with a row for each
+    # The keys of its state that have a row for each.
+    PER_COPY = "indices", "visited", "lengths", "revisits"
 
     def __init__(
         self,
