@@ -93,6 +93,16 @@ def test_a_few_huge_rewards_are_clipped_and_leave_the_unit_alone(rewards, unit, 
 
 
 @pytest.mark.parametrize(
+    ("usual", "last", "terminated", "unit"),
+    [(-0.1, 100, True, 100), (-0.1, 100, False, 0.1), (-0.1, -100, True, 0.1), (1, 100, True, 1)],
+)
+def test_among_costs_a_reward_that_ends_an_episode_early_is_the_goal(usual, last, terminated, unit):
+    scale = scale_after([usual] * 200, bear_outliers=True)
+    scale.observe(last, terminated)
+    assert scale.units.unit == unit
+
+
+@pytest.mark.parametrize(
     ("rewards", "ends", "units"),
     [
         ([100, 103], [False], (3, 100, 50)),

@@ -45,6 +45,7 @@ class RewardScale:
         self._count = 0
         # Within an episode: the first step that has ever terminated one, and the last that has not.
         self.ends_at, self.goes_to = math.inf, 0.0
+        self._goal = 0.0  # the most that a terminating step has paid
         self.prior_gain = 1.0  # by which the prior was enlarged
         self.inherited: Units | None = None  # from a policy that the run started from
         self._settle()
@@ -58,6 +59,8 @@ class RewardScale:
                 (step, self.goes_to) if terminated else (self.ends_at, step)
             )
         changed = (changed and self.ends_at < math.inf) or self._count.bit_count() == 1
+        if terminated and reward > self._goal:
+            self._goal, changed = reward, True
         for extremes, key in ((self._highest, -reward), (self._lowest, reward)):
             if len(extremes) <= MOST_OUTLIERS or key < extremes[-1]:
                 insort(extremes, key)
@@ -69,11 +72,13 @@ class RewardScale:
     def _settle(self) -> None:
         outliers = min(max(self._count.bit_length() - 7, 1), MOST_OUTLIERS, (self._count - 1) // 2)
         whole, usual = self._range(0), self._range(max(outliers, 0) * self._bears)
+        source, mixed = self.inherited, self.ends_at <= self.goes_to
+        if mixed and usual[1] <= 0 < self._goal:  # Clipped, it might not seem worth its costs.
+            usual = usual[0], self._goal
         self.worst, self.best = whole
         self.largest = max(map(abs, whole))
         offset = self._offset(*usual)
         unit = min(_unit(low - offset, high - offset) for low, high in (whole, usual))
-        source, mixed = self.inherited, self.ends_at <= self.goes_to
         if source and (not self._count or abs(offset - source.offset) <= 4 * source.unit):
             (_, high), size = usual, max(abs(each - source.offset) for each in whole)
             # Rewards far smaller than the source's are of another task, unless none has paid yet.
@@ -127,8 +132,9 @@ class RewardScale:
 
     def pool(self, ranks: Ranks) -> None:
         """Take in the other ranks' extremes. All ranks have seen equally many rewards."""
-        own = [*(-each for each in self._highest + self._lowest), -self.ends_at, self.goes_to]
-        *pooled, ends_at, goes_to = ranks.maximum(torch.tensor(own, dtype=torch.float64)).tolist()
+        negated = [-each for each in (*self._highest, *self._lowest, self.ends_at)]
+        own = torch.tensor([*negated, self.goes_to, self._goal], dtype=torch.float64)
+        *pooled, ends_at, goes_to, self._goal = ranks.maximum(own).tolist()
         keys, half = [-each for each in pooled], len(self._highest)
         self._highest, self._lowest = keys[:half], keys[half:]
         self.ends_at, self.goes_to = -ends_at, goes_to
@@ -144,6 +150,7 @@ class RewardScale:
             "lowest": list(self._lowest),
             "count": self._count,
             "steps": (self.ends_at, self.goes_to),
+            "goal": self._goal,
             "prior_gain": self.prior_gain,
             "inherited": self.inherited and tuple(self.inherited),
         }
@@ -151,7 +158,7 @@ class RewardScale:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._highest, self._lowest = [-each for each in state["highest"]], list(state["lowest"])
         self._count, (self.ends_at, self.goes_to) = state["count"], state["steps"]
-        self.prior_gain = state["prior_gain"]
+        self._goal, self.prior_gain = state["goal"], state["prior_gain"]
         self.inherited = state["inherited"] and Units(*state["inherited"])
         self._settle()
 

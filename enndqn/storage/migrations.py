@@ -142,7 +142,7 @@ def _rewards_from_3(old: dict[str, Any]) -> dict[str, Any]:
 def _from_4(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """In format 5 an episode keeps its indices, and revisits and noisy updates are counted.
 
-    Advantage learning may have a limit.
+    Advantage learning may have a limit, and the rewards' scale knows what a goal has paid.
     """
     if "bandit" in checkpoint:
         return checkpoint
@@ -151,7 +151,10 @@ def _from_4(checkpoint: dict[str, Any]) -> dict[str, Any]:
     if "ranks" in saved:
         saved["noisy_updates"] = 0.0
         fresh = {"revisits": [0] * len(saved["ranks"][0]["actor"]["indices"])}
-        saved["ranks"] = [own | {"actor": own["actor"] | fresh} for own in saved["ranks"]]
+        saved["ranks"] = [
+            own | {"actor": own["actor"] | fresh, "reward_scale": own["reward_scale"] | {"goal": 0}}
+            for own in saved["ranks"]
+        ]
     if config := checkpoint.get("config"):
         checkpoint = checkpoint | {"config": config | {"model": without_retired(config["model"])}}
     return checkpoint | {"enndqn": saved}
