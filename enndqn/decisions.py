@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from enndqn.envs.actions import Actions
 from enndqn.heads import Heads
 from enndqn.learning.reward_scale import Units
+from enndqn.returns import counted_gap
 
 
 class Prediction(NamedTuple):
@@ -25,12 +26,14 @@ class Widening(NamedTuple):
     """What advantage learning has done to the gaps between the best action and the others."""
 
     share: float
-    limit: float  # 0 if none
+    limit: float  # for each entry; 0 if none
 
-    def undone(self, values: Tensor, best: Tensor) -> Tensor:
+    def undone(self, values: Tensor, q: Tensor, best: Tensor, heads: Heads) -> Tensor:
+        """Some actions' values [..., actions], given all the outputs and the best value [...]."""
         if not self.share:
             return values
-        return values + self.share * (best - values).clamp(max=self.limit or torch.inf)
+        gaps, spread = best[..., None] - values, heads.spread(q, best)[..., None]
+        return values + self.share * counted_gap(gaps, spread, self.limit * len(heads.sizes))
 
 
 class Decisions(nn.Module):
@@ -56,17 +59,18 @@ class Decisions(nn.Module):
 
     def table(self, q: Tensor, legal: Tensor | None, widening: Widening) -> Tensor:
         """Each level's value."""
-        best = self.heads.greedy(q, legal)[1][..., None]
-        return widening.undone(self.heads.level_values(q, legal), best)
+        best = self.heads.greedy(q, legal)[1]
+        return widening.undone(self.heads.level_values(q, legal), q, best, self.heads)
 
     def predict(
         self, q: Tensor, legal: Tensor | None, chosen: Tensor, widening: Widening, units: Units
     ) -> Prediction:
         own, best = self.heads.greedy(q, legal)
         if self._choices.joint:
-            values = widening.undone(q, best[..., None])
+            values = widening.undone(q, q, best, self.heads)
         else:
-            values = widening.undone(self.heads.value(q, chosen), best)
+            values = self.heads.value(q, chosen)[..., None]
+            values = widening.undone(values, q, best, self.heads)[..., 0]
         spread = (values - values.mean(0)).square().mean(0).sqrt() * units.unit
         agreement = self.heads.agreement(own, chosen).mean(0)
         return Prediction(self.actions(chosen), units.restored(values.mean(0)), spread, agreement)

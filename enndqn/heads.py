@@ -110,6 +110,10 @@ class Heads:
         actions, values = self._peaks(q, legal)
         return actions, values.mean(-1)
 
+    def spread(self, q: Tensor, best: Tensor) -> Tensor:
+        """From the mean level's value up to the `best` [...]; 0 if no entry is continuous."""
+        return (best - q.mean(-1)) * any(continuous for _, continuous in self.sizes)
+
     def candidates(self, q: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Each index's best action and their mean's, for acting, where NumPy is far quicker.
 

@@ -36,13 +36,8 @@ class LossSettings(Group):
     advantage: float = setting(
         0.0, "Lower a target by this share of its action's shortfall.", 0, 0.95
     )
-    advantage_limit: float = setting(0.0, "The most of a shortfall that counts for that; 0 all.")
+    advantage_limit: float = setting(0.0, "The most of it that counts, for each entry; 0 all.")
     cap_values: bool = setting(False, "While every reward is negative, no state is worth over 0.")
-
-    @property
-    def of_targets(self) -> tuple[float, float, float]:
-        """As `td_target` takes them."""
-        return self.cut_gap, self.advantage, self.advantage_limit
 
 
 class Loss(Part, ABC):
@@ -124,7 +119,9 @@ class TemporalDifference(Loss):
                 best[step] = heads.value(values, chosen) if settings.double_q else best[step]
                 taken[step] = heads.value(values, batch.actions[step])
         record = best, taken, batch.actions[..., 0], batch.rewards, batch.discounts
-        targets = returns.td_target(*record, steps, *settings.of_targets, batch.ceiling)
+        spread = None if first is None else heads.spread(first, best[0])
+        widening = settings.advantage, settings.advantage_limit * len(heads.sizes), spread
+        targets = returns.td_target(*record, steps, settings.cut_gap, *widening, batch.ceiling)
         return targets if batch.noise is None else targets + z @ batch.noise.T
 
 

@@ -14,7 +14,8 @@ def td_target(
     steps: int,
     cut_gap: float,
     advantage: float,
-    advantage_limit: float,
+    limit: float,
+    spread: Any,
     ceiling: Any,
 ) -> Any:
     """r + γ·max Q of section 2.4, over several steps while the actions are near the best.
@@ -32,11 +33,20 @@ def td_target(
         value = torch.where((actions[step] >= 0) & near, value, best[step])
     target = rewards[0] + discounts[0] * torch.where(value > ceiling, ceiling, value)
     if advantage:  # Advantage learning (Bellemare et al., 2016) widens the gaps.
-        gap = best[0] - taken[0]
-        if advantage_limit:  # A large gap needs no help, and one that feeds on itself diverges.
-            gap = torch.where(gap > advantage_limit, advantage_limit, gap)
-        target = target - advantage * gap
+        target = target - advantage * counted_gap(best[0] - taken[0], spread, limit)
     return target
+
+
+def counted_gap(gap: Any, spread: Any, limit: float) -> Any:
+    """A large gap needs no widening, and one that feeds on itself diverges. A limit of 0 is none.
+
+    Gaps within a state's `spread` shrink alike: clipped, they would bend a continuous entry's
+    parabola, and hold its peak where it is.
+    """
+    if not limit:
+        return gap
+    size = torch.where(gap > spread, gap, spread)
+    return torch.where(size > limit, limit * (gap / size), gap)
 
 
 def td_loss(error: Any, huber: bool) -> tuple[Any, Any]:

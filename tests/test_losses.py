@@ -45,13 +45,14 @@ def test_the_target_ignores_illegal_actions(double_q):
     assert td(batch, double_q=double_q) == (0 + 0.5**2 + 2**2 + 2.5**2) / 4
 
 
-def targets(next_q, action, ceiling=torch.inf, q=None, legal=None, **settings):
+def targets(next_q, action, ceiling=torch.inf, q=None, legal=None, heads=None, **settings):
     """Of one index and one sequence, with rewards of 1, 2 and 4, and γ = 1/2."""
     loss, steps = TemporalDifference(), len(next_q)
     loss.settings = losses.LossSettings(cut_gap=0.1, **settings)
     values, rewards = tensor([q or next_q[0], *next_q]), tensor([[1.0], [2.0], [4.0]])[:steps]
     masks = None if legal is None else torch.cat([legal, legal])
-    actions, heads = tensor(action).float()[:, None, None], Heads(((len(next_q[0]), False),))
+    heads = Heads(heads or ((len(next_q[0]), False),))
+    actions = tensor(action).float()[:, None, None].expand(-1, 1, len(heads.sizes))
     batch = Batch(values, None, masks, actions, rewards, rewards**0 / 2, heads, tensor(ceiling))
     return loss.targets(lambda x, z: x[None] + 100, lambda x, z: x[None], batch, None).item()
 
@@ -89,6 +90,15 @@ def test_advantage_learning_takes_off_a_share_of_the_gap_to_the_best_legal_actio
 def test_a_gap_counts_up_to_the_limit(limit, counted):
     goal = targets([[8.0, 0, 0]], [0, 1], q=[1.0, 3, 7], advantage=0.25, advantage_limit=limit)
     assert goal == 1 + 8 / 2 - counted / 4
+
+
+@pytest.mark.parametrize(("entries", "limit"), [(1, 1), (2, 0.5)])
+@pytest.mark.parametrize(("entry", "counted"), [(0.75, 3 / 32), (0.5, 3 / 8), (0, 1)])
+def test_a_continuous_entrys_gaps_shrink_alike(entries, limit, entry, counted):
+    """The gaps are 3/16, 3/4 and 3. The spread is 2, which is twice the limit of all entries."""
+    q, heads = [0.0, 3, 0] * entries, ((3, True),) * entries
+    goal = targets([q], [entry, 1], heads=heads, advantage=0.5, advantage_limit=limit)
+    assert goal == pytest.approx(1 + 3 / 2 - counted / 2, abs=1e-5)
 
 
 def test_no_gradient_enters_the_target():

@@ -9,27 +9,13 @@ import torch
 
 import enndqn
 from enndqn import Agent, UserError
-from enndqn.networks import ENN
 from tests.driving import QUICK, SMALL, cli, fit
 from tests.toy_envs import Cue, Scripted, Walk
+from tests.toy_networks import Known
 
 
-class Known(ENN):
-    """The actions are worth x, 0 and z, where z is −1 for three indices in four, or else 3."""
-
-    def __init__(self, inputs, outputs, generator):
-        super().__init__()
-        self.one = torch.nn.Parameter(torch.ones(1))
-
-    def sample_index(self, n, generator=None):
-        return torch.where(torch.arange(n) % 4 == 3, 3.0, -1.0)
-
-    def forward(self, x, z):
-        return torch.stack(torch.broadcast_tensors(x[:, 0] * self.one, 0 * x[:, 0], z[:, None]), -1)
-
-
-def known(**settings):
-    spaces = gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Discrete(3, start=5)
+def known(actions=None, **settings):
+    spaces = gymnasium.spaces.Box(-9, 9, (1,)), actions or gymnasium.spaces.Discrete(3, start=5)
     agent = Agent(*spaces, **{"enn": Known, "advantage": 0.0} | settings)
     for reward in (10, 0) * 2:
         agent.observe([0], 5, reward, [0], True, False)  # so that the unit is 10
@@ -49,6 +35,17 @@ def test_values_come_without_the_gaps_that_advantage_learning_adds():
     assert known(advantage=0.5, advantage_limit=1).predict([[4]]).mean[0] == pytest.approx(
         [40, 5, 5]
     )
+
+
+def test_a_continuous_entrys_gaps_are_restored_alike():
+    """Under z = 3 the levels are 6, 0 and 3: gaps of 6 and 3, and a spread of 3."""
+    policy = known(gymnasium.spaces.Box(4, 6, ()), advantage=0.5, advantage_limit=1)
+    assert policy.q_values([6])[3] == pytest.approx([60, 5, 35])
+    # Under z = −1 they are −1.5, 0 and −1, and the peak is 1/80 above the middle.
+    gaps, spread = np.array([1.5, 0, 1]) + 1 / 80, 2.5 / 3 + 1 / 80
+    policy.gaps["limit"] = spread / 2
+    counted = np.minimum(gaps, spread) / 2
+    assert policy.q_values([-1.5])[0] == pytest.approx(10 * ([-1.5, 0, -1] + counted / 2), abs=1e-4)
 
 
 @pytest.mark.parametrize(

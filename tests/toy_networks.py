@@ -54,3 +54,17 @@ class Restless(Counting, Exploration):
 class SaveEachRank(Callback):
     def on_train_end(self, trainer, module):
         torch.save(module.state_dict(), f"rank{trainer.global_rank}.pt")
+
+
+class Known(ENN):
+    """The actions are worth x, 0 and z, where z is −1 for three indices in four, or else 3."""
+
+    def __init__(self, inputs, outputs, generator):
+        super().__init__()
+        self.one = torch.nn.Parameter(torch.ones(1))
+
+    def sample_index(self, n, generator=None):
+        return torch.where(torch.arange(n) % 4 == 3, 3.0, -1.0)
+
+    def forward(self, x, z):
+        return torch.stack(torch.broadcast_tensors(x[:, 0] * self.one, 0 * x[:, 0], z[:, None]), -1)

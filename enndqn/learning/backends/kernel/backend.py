@@ -111,14 +111,14 @@ class Kernel(Plain):
             NOTHING if noise is None else noise.numpy(),
             NO_CAUTION if batch.caution is None else batch.caution.numpy(),
         )
-        strengths = *settings.of_targets, batch.ceiling.item()
+        strengths = settings.cut_gap, settings.advantage, settings.advantage_limit
         return td.td_gradient.call(
             *(self._gradient, d_x, *self._program, (self._online, self._target, self._prior), xs),
             *(
                 arrays,
                 batch.heads.table,
                 z.numpy(),
-                (*strengths, settings.double_q, settings.huber),
+                (*strengths, batch.ceiling.item(), settings.double_q, settings.huber),
             ),
         )
 

@@ -42,6 +42,17 @@ def value_of(q: Matrix, actions: Matrix, heads: Array) -> Vector:
 
 
 @helper
+def spread_of(q: Matrix, best: Vector, heads: Array) -> Vector:
+    """As `Heads.spread`."""
+    spread, row, continuous = load(q, 0), 0, 0
+    for j in range(len(heads)):
+        continuous |= heads[j, 1]
+        for _ in range(heads[j, 0]):
+            spread, row = spread + best - q[row], row + 1
+    return spread * (continuous / row)
+
+
+@helper
 def value_backward(d_q: Matrix, d_value: Vector, actions: Matrix, heads: Array) -> None:
     d_value, row = d_value * (1 / len(heads)), 0
     for j in range(len(heads)):

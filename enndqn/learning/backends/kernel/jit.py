@@ -27,7 +27,10 @@ helper: Any = numba.njit(**_UNCOUNTED)
 inlined: Any = numba.njit(forceinline=True, **_UNCOUNTED)
 
 # The arithmetic that is written once, for tensors and for the kernel's vectors.
-SHARED = returns.td_target, returns.td_loss, update.adam, heads.level_weight, heads.parabola_peak
+SHARED = (
+    *(returns.td_target, returns.counted_gap, returns.td_loss),
+    *(update.adam, heads.level_weight, heads.parabola_peak),
+)
 for function in SHARED:
     register_jitable(forceinline=True, **_OPTIONS)(function)
 

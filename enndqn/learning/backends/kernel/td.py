@@ -9,6 +9,7 @@ from numpy import ndarray as Array
 from enndqn.learning.backends.kernel.heads import (
     greedy_actions,
     shortfall_backward,
+    spread_of,
     value_backward,
     value_of,
 )
@@ -159,7 +160,8 @@ def _loss(
     best, taken = matrix(part.best).at(k * length, b), matrix(part.taken).at(k * length, b)
     rewards, discounts = matrix(part.rewards).at(0, b), matrix(part.discounts).at(0, b)
     steps = best, taken, matrix(part.actions).at(0, b), rewards, discounts
-    target = td_target(*steps, length - 1, cut_gap, advantage, limit, ceiling)
+    widening = advantage, limit * len(heads), spread_of(q, best[0], heads)
+    target = td_target(*steps, length - 1, cut_gap, *widening, ceiling)
     error = value_of(q, _actions(part, 0, b), heads) - target - matrix(part.noise).at(0, b)[k]
     cost, slope = td_loss(error, huber)
     value_backward(d_q, slope * share, _actions(part, 0, b), heads)
