@@ -21,7 +21,7 @@ import gymnasium
 from benchmarks import zoo
 from enndqn.cli import command_of
 
-EPISODES, SEEDS, MOST_STEPS = 10, range(60, 63), 200_000
+EPISODES, SEEDS, MOST_STEPS = 10, range(70, 73), 200_000
 LIBRARIES = {"SB3": "stable_baselines3", "SBX": "sbx"}
 
 

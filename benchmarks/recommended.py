@@ -20,7 +20,7 @@ from enndqn.experiments.sweep.local import run_locally
 from enndqn.experiments.sweep.plan import Job, Sweep
 from enndqn.storage.runs import RunFolder, slug
 
-FIRST_SEED = 60  # Lower ones, and those from 100, have played a part in tuning.
+FIRST_SEED = 70  # Lower ones, and those from 100, have played a part in tuning.
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ import torch
 
 import enndqn
 from enndqn import Agent, UserError
+from enndqn.agent import algorithm
 from enndqn.agent.naming import introduce, name_of
 from enndqn.agent.settings import Settings
 from enndqn.exploration import UCB
 from tests.driving import QUICK, ROOT, SMALL, fit, python, train
-from tests.toy_networks import Counted, Features, Restless
+from tests.toy_networks import Counted, Features, Known, Restless
 
 
 def make(id="Toy/Walk-v0", **settings):
@@ -95,7 +96,8 @@ def through_a_file(agent, **settings):
         },
     ],
 )
-def test_a_loop_continues_exactly_from_a_file_saved_between_any_two_calls(settings):
+def test_a_loop_continues_exactly_from_a_file_saved_between_any_two_calls(settings, monkeypatch):
+    monkeypatch.setattr(algorithm, "NOISE_PERIOD", 3)  # so that so short a run settles
     unbroken, losses = drive(*make(**settings), 28)
     broken, again = drive(*make(**settings), 28, through_a_file)
     assert again == losses
@@ -214,12 +216,23 @@ def test_the_step_size_falls_with_the_noisy_updates_to_a_tenth(optimizer, noisy,
     def step(settle_after):
         agent = drive(*make(optimizer=optimizer, settle_after=settle_after), 20)[0]
         before, agent.noisy_updates = agent.learner.weights.online.detach().clone(), noisy
-        counted = min(agent.update() / 0.1, 1)
-        assert agent.noisy_updates == pytest.approx(noisy + counted)
+        agent.update()
         assert agent.learner.optimiser.optimizer.param_groups[0]["lr"] == 1e-3
         return agent.learner.weights.online.detach() - before
 
     torch.testing.assert_close(step(100), share * step(0), rtol=0, atol=2e-7)
+
+
+@pytest.mark.parametrize(("apart", "variance"), [(0.5, 1), (30, 900)])
+def test_an_update_is_noisy_as_far_as_its_loss_is_large_beside_the_values_variance(apart, variance):
+    spaces = gymnasium.spaces.Box(-99, 99, (1,)), gymnasium.spaces.Discrete(3)
+    agent = Agent(*spaces, config="paper", enn=Known, settle_after=9, learning_rate=1e-9)
+    values, error = [50 - apart, 50 + apart], (0.025 * variance) ** 0.5
+    for value in values:
+        agent.observe([value], 0, value + error, [0], True, False)
+    batch = agent.scales.batch(np.arange(2))
+    assert [agent.learn(batch) for _ in range(100)][-1] == pytest.approx(error**2, rel=1e-3)
+    assert agent.noisy_updates == pytest.approx(25, rel=1e-3)
 
 
 def test_on_loading_a_new_optimiser_takes_effect_and_a_new_rate_under_a_schedule_is_refused():

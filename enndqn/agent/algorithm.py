@@ -33,7 +33,8 @@ from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.runtime.seeds import derive
 
 UNPULLED_UPDATES = 1000  # which show the TD error that a pull towards logs is measured in
-NOISY_LOSS = 0.1  # An update with a smaller loss counts as that share of a noisy one.
+NOISY_LOSS = 0.1  # of the values' variance. A smaller loss makes an update noisy in part.
+NOISE_PERIOD = 100  # updates, of which one stands for all
 LEAST_STEP = 0.1  # of the step size, so that a settled agent still follows a change
 
 
@@ -220,11 +221,19 @@ class Algorithm:
             raise Diverged(f"The loss is {loss} at update {self.learner.updates}")
         if batch.caution is None:  # A pull adds to the error, and so would feed on itself.
             self.squared_error += (abs(loss) - self.squared_error) / min(self.learner.updates, 100)
-        self.noisy_updates += min(abs(loss) / NOISY_LOSS, 1)
+        if settings.settle_after and self.learner.updates % NOISE_PERIOD == 0:
+            self.noisy_updates += NOISE_PERIOD * self._noisiness(batch, loss)
         self.health.add_loss(loss)
         if self.learner.updates % health.PERIOD == 0 and ranks.rank == 0:
             self._check_health()
         return loss
+
+    @torch.no_grad()
+    def _noisiness(self, batch: Batch, loss: float) -> float:
+        """From 0 to 1. Where states differ widely in value, a large loss is still a good fit."""
+        values = self.enn(*self._with_indices(batch.x, 2)).mean(0).amax(-1)
+        variance = self.ranks.average(values.var(correction=0).cpu()).item()
+        return min(abs(loss) / max(variance, 1) / NOISY_LOSS, 1)
 
     @torch.no_grad()
     def _check_health(self) -> None:
@@ -252,9 +261,12 @@ class Algorithm:
         return self.enn(*self._probe(observations=32, indices=16)).std(0).mean().item()
 
     def _probe(self, observations: int, indices: int) -> tuple[Any, Tensor]:
-        """Recent inputs, and indices from a generator of their own."""
+        recent = self.replay.inputs(self.replay.newest(observations), self.scale.of_inputs)
+        return self._with_indices(recent, indices)
+
+    def _with_indices(self, x: Any, indices: int) -> tuple[Any, Tensor]:
+        """The indices come from a generator of their own, so that looking changes nothing."""
         generator = Generator().manual_seed(derive(self.settings.seed, "probe"))
-        x = self.replay.inputs(self.replay.newest(observations), self.scale.of_inputs)
         x = self.learner.weights.readable(tree_map(lambda each: each.to(self.device), x))
         return x, self.enn.sample_index(indices, generator).to(self.device)
 
