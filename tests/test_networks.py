@@ -166,3 +166,9 @@ def test_convolutions_suit_the_image_and_pass_numbers_through(image, features):
     output = Convolutions(5, [image], seeded())(x)
     assert output.shape == (2, 5 + features)
     assert torch.equal(output[:, :5], x[:, :5])
+
+
+def test_a_normalised_network_tells_an_input_from_its_double_from_the_start():
+    net, x = MLP(2, 50, seeded(), layer_norm=True), torch.eye(2)
+    values, doubled = (net(each, net.sample_index(1)) for each in (x, 2 * x))
+    assert (values - doubled).std() > 0.1 * values.std()

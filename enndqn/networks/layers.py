@@ -20,7 +20,9 @@ def require_room(weights: int) -> None:
     require_memory(6 * 4 * weights, "A layer of the network", "Make model.enn smaller.")
 
 
-def initial_weights(shape: Sequence[int], fan_in: int, generator: Generator | None) -> nn.Parameter:
+def initial_weights(
+    shape: Sequence[int], fan_in: float, generator: Generator | None
+) -> nn.Parameter:
     """A normal with σ = 1/√fan_in, cut at ±2σ."""
     require_room(math.prod(shape))
     unit = nn.init.trunc_normal_(torch.empty(*shape), generator=generator)

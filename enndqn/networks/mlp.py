@@ -7,8 +7,10 @@ from torch import Generator, Tensor
 
 from enndqn.errors import require_between
 from enndqn.networks.base import AdditiveENN
-from enndqn.networks.layers import Dense, GridConvolution, Perceptron
+from enndqn.networks.layers import Dense, GridConvolution, Perceptron, initial_weights
 from enndqn.networks.sparse import Inputs
+
+BIASED_INPUTS = 3  # With so many, the first biases have a deviation of 1.
 
 
 class MLP(AdditiveENN):
@@ -42,6 +44,10 @@ class MLP(AdditiveENN):
             inputs, self._tables = self.convolution.outputs, self._tables[1:]
         self.base = Perceptron(inputs, hidden, outputs, generator)
         self.base.layer_norm, self.prior = layer_norm, None
+        if layer_norm and hidden and not self.convolution:
+            # With no bias, normalising would hide the inputs' size, and most so where they are few.
+            fan_in = (inputs / BIASED_INPUTS) ** 2
+            self.base[0].bias = initial_weights(hidden[:1], fan_in, generator)
         self.value = Dense([inputs, *hidden][-1], 1, generator) if dueling else None
 
     def sample_index(self, n: int, generator: Generator | None = None) -> Tensor:
