@@ -26,8 +26,13 @@ class Probe(NamedTuple):
     episodes: int = 0  # of the final policy. With none, it is what 1,000 steps earned in training.
     kwargs: dict[str, Any] | None = None
     memory: bool = False
+    wrappers: tuple[Any, ...] = ()
 
 
+IN_THOUSANDS = {
+    "class_path": "gymnasium.wrappers.RescaleObservation",
+    "init_args": {"min_obs": 1000.0, "max_obs": 2000.0},
+}
 PANEL = {
     "DeepSea 16": Probe("bsuite/deep_sea-v0", 2400, kwargs={"size": 16}),
     "CartPole": Probe("CartPole-v1", 2000, episodes=3),
@@ -39,7 +44,9 @@ PROBES = PANEL | {
     "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, kwargs={"size": 36}),
     "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 15_000, 4),
     "catch × 1,000": Probe("catch_scale/16", 2000),
-    "fuel": Probe("MountainCarContinuous-v0", 3000),
+    "fuel": Probe("MountainCarContinuous-v0", 20_000, episodes=2),
+    "dials": Probe("tests.toy_envs:Toy/Dials-v0", 3000, episodes=200, kwargs={"dials": 10}),
+    "Pendulum in thousands": Probe("Pendulum-v1", 3000, episodes=4, wrappers=(IN_THOUSANDS,)),
     "outlier": Probe("benchmarks.toys:Outlier-v0", 1500, episodes=20),
     "Hopper": Probe("Hopper-v5", 12_000, episodes=3),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, episodes=5, memory=True),
@@ -53,22 +60,25 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
     "three steps": ({"n_steps": 1}, [*PANEL]),
     "the cut": ({"cut_gap": 0}, [*PANEL, "DeepSea 36"]),
-    "advantage learning": ({"advantage": 0}, [*PANEL, "Hopper"]),
+    "advantage learning": ({"advantage": 0}, [*PANEL, "Hopper", "dials"]),
     "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
-    "action noise": ({"action_noise": 0}, ["Pendulum", "Hopper"]),
+    "action noise": ({"action_noise": 0}, ["Pendulum", "Hopper", "dials"]),
     "the rewards' unit": ({"normalise_rewards": False}, [*PANEL, "catch × 1,000"]),
-    "standardised inputs": ({"normalise_observations": False}, ["CartPole", "Pendulum", "Hopper"]),
+    "standardised inputs": (
+        {"normalise_observations": False},
+        ["CartPole", "Pendulum", "Hopper", "Pendulum in thousands"],
+    ),
     "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
     "the cap": ({"cap_values": False}, ["CliffWalking"]),
     "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
-    "layer normalisation": ({"layer_norm": False}, [*PANEL, "Hopper"]),
-    "dueling": ({"dueling": False}, [*PANEL, "Hopper"]),
+    "layer normalisation": ({"layer_norm": False}, [*PANEL, "Hopper", "dials"]),
+    "dueling": ({"dueling": False}, [*PANEL, "Hopper", "dials"]),
     "recency": ({"recency": 1}, [*PANEL, "DeepSea 36"]),
     "averaged weights": (
         {"target_period": 4, "target_rate": 1, "average_over": 0},
-        [*PANEL, "Hopper"],
+        [*PANEL, "Hopper", "dials"],
     ),
-    "Adam's ε": ({"adam_epsilon": 1e-8}, [*PANEL, "DeepSea 36"]),
+    "Adam's ε": ({"adam_epsilon": 1e-8}, [*PANEL, "DeepSea 36", "dials"]),
     "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
     "decay of the summary": ({"SUMMARY_DECAY": 0}, ["noisy catch, with memory"]),
     "decay of the gaps": ({"GAP_DECAY": 0}, ["recall", "noisy catch, with memory"]),
@@ -77,7 +87,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
 
 
 def score(probe: Probe, changes: dict[str, Any], seed: int) -> float:
-    recipe = Recipe(probe.env, probe.kwargs or {}, task_seed=seed)
+    recipe = Recipe(probe.env, probe.kwargs or {}, list(probe.wrappers), task_seed=seed)
     settings = {name: value for name, value in changes.items() if not name.isupper()}
     with ExitStack() as stack:
         for name in changes.keys() - settings.keys():
