@@ -27,7 +27,8 @@ def test_it_does_what_the_command_does_and_returns_the_summary():
     )
     assert_same_run("run", "command")
     assert result == summary("run") | {"folder": "run"}
-    assert seen == pd.read_csv("run/evaluation.csv").to_dict("records")
+    rounded = [{name: float(f"{x:.12g}") for name, x in row.items()} for row in seen]  # as saved
+    assert rounded == pd.read_csv("run/evaluation.csv").to_dict("records")
 
 
 def test_what_the_function_raises_ends_a_run_that_can_be_resumed():

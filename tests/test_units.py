@@ -102,6 +102,13 @@ def test_among_costs_a_reward_that_ends_an_episode_early_is_the_goal(usual, last
     assert scale.units.unit == unit
 
 
+def test_a_goal_outlasts_a_resume():
+    scale, resumed = scale_after([-0.1] * 200, bear_outliers=True), RewardScale(bear_outliers=True)
+    scale.observe(100, True)
+    resumed.load_state_dict(scale.state_dict())
+    assert resumed.units.unit == 100
+
+
 @pytest.mark.parametrize(
     ("rewards", "ends", "units"),
     [
