@@ -33,6 +33,10 @@ IN_THOUSANDS = {
     "class_path": "gymnasium.wrappers.RescaleObservation",
     "init_args": {"min_obs": 1000.0, "max_obs": 2000.0},
 }
+HELD_TWICE = (
+    {"class_path": "gymnasium.wrappers.RepeatAction", "init_args": {"num_repeats": 2}},
+    {"class_path": "gymnasium.wrappers.TimeLimit", "init_args": {"max_episode_steps": 500}},
+)
 PANEL = {
     "DeepSea 16": Probe("bsuite/deep_sea-v0", 2400, kwargs={"size": 16}),
     "CartPole": Probe("CartPole-v1", 2000, episodes=3),
@@ -46,6 +50,8 @@ PROBES = PANEL | {
     "catch × 1,000": Probe("catch_scale/16", 2000),
     "fuel": Probe("MountainCarContinuous-v0", 20_000, episodes=2),
     "dials": Probe("tests.toy_envs:Toy/Dials-v0", 3000, episodes=200, kwargs={"dials": 10}),
+    "30 dials": Probe("tests.toy_envs:Toy/Dials-v0", 7000, episodes=200, kwargs={"dials": 30}),
+    "walker": Probe("dm_control/walker-walk-v0", 10_000, 8, episodes=4, wrappers=HELD_TWICE),
     "Pendulum in thousands": Probe("Pendulum-v1", 3000, episodes=4, wrappers=(IN_THOUSANDS,)),
     "outlier": Probe("benchmarks.toys:Outlier-v0", 1500, episodes=20),
     "Hopper": Probe("Hopper-v5", 12_000, episodes=3),
@@ -60,7 +66,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
     "three steps": ({"n_steps": 1}, [*PANEL]),
     "the cut": ({"cut_gap": 0}, [*PANEL, "DeepSea 36"]),
-    "advantage learning": ({"advantage": 0}, [*PANEL, "Hopper", "dials"]),
+    "advantage learning": ({"advantage": 0}, [*PANEL, "Hopper", "dials", "30 dials"]),
     "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
     "action noise": ({"action_noise": 0}, ["Pendulum", "Hopper", "dials"]),
     "the rewards' unit": ({"normalise_rewards": False}, [*PANEL, "catch × 1,000"]),
@@ -71,14 +77,14 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
     "the cap": ({"cap_values": False}, ["CliffWalking"]),
     "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
-    "layer normalisation": ({"layer_norm": False}, [*PANEL, "Hopper", "dials"]),
-    "dueling": ({"dueling": False}, [*PANEL, "Hopper", "dials"]),
+    "layer normalisation": ({"layer_norm": False}, [*PANEL, "Hopper", "dials", "walker"]),
+    "dueling": ({"dueling": False}, [*PANEL, "Hopper", "dials", "walker"]),
     "recency": ({"recency": 1}, [*PANEL, "DeepSea 36"]),
     "averaged weights": (
         {"target_period": 4, "target_rate": 1, "average_over": 0},
-        [*PANEL, "Hopper", "dials"],
+        [*PANEL, "Hopper", "dials", "walker"],
     ),
-    "Adam's ε": ({"adam_epsilon": 1e-8}, [*PANEL, "DeepSea 36", "dials"]),
+    "Adam's ε": ({"adam_epsilon": 1e-8}, [*PANEL, "DeepSea 36", "dials", "walker"]),
     "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
     "decay of the summary": ({"SUMMARY_DECAY": 0}, ["noisy catch, with memory"]),
     "decay of the gaps": ({"GAP_DECAY": 0}, ["recall", "noisy catch, with memory"]),
