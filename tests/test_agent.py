@@ -223,16 +223,18 @@ def test_the_step_size_falls_with_the_noisy_updates_to_a_tenth(optimizer, noisy,
     torch.testing.assert_close(step(100), share * step(0), rtol=0, atol=2e-7)
 
 
-@pytest.mark.parametrize(("apart", "variance"), [(0.5, 1), (30, 900)])
-def test_an_update_is_noisy_as_far_as_its_loss_is_large_beside_the_values_variance(apart, variance):
+@pytest.mark.parametrize(
+    ("apart", "loss", "noisy"), [(0.5, 0.025, 25), (30, 22.5, 25), (0.5, 4, 100)]
+)
+def test_an_update_is_noisy_as_its_loss_is_large_beside_the_values_variance(apart, loss, noisy):
     spaces = gymnasium.spaces.Box(-99, 99, (1,)), gymnasium.spaces.Discrete(3)
     agent = Agent(*spaces, config="paper", enn=Known, settle_after=9, learning_rate=1e-9)
-    values, error = [50 - apart, 50 + apart], (0.025 * variance) ** 0.5
+    values, error = [50 - apart, 50 + apart], loss**0.5
     for value in values:
         agent.observe([value], 0, value + error, [0], True, False)
     batch = agent.scales.batch(np.arange(2))
-    assert [agent.learn(batch) for _ in range(100)][-1] == pytest.approx(error**2, rel=1e-3)
-    assert agent.noisy_updates == pytest.approx(25, rel=1e-3)
+    assert [agent.learn(batch) for _ in range(100)][-1] == pytest.approx(loss, rel=1e-3)
+    assert agent.noisy_updates == pytest.approx(noisy, rel=1e-3)
 
 
 def test_on_loading_a_new_optimiser_takes_effect_and_a_new_rate_under_a_schedule_is_refused():
