@@ -76,7 +76,10 @@ class ObservationScale(nn.Module):
     def _refresh(self, *_: object) -> None:
         self._limit = float(getattr(self, "limit", math.inf))
         self._arrays = self.mean.cpu().numpy().copy(), self.gain.cpu().numpy().copy()
-        self.standardises = bool(self._arrays[1].any())
+        (scaled,) = self._arrays[1].nonzero()
+        self.standardises = bool(len(scaled))
+        # A memory's summary and any flags may be most of the inputs, and pass as they are.
+        self._span = slice(scaled[0], scaled[-1] + 1) if self.standardises else slice(0)
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., inputs], as an export can trace it."""
@@ -87,27 +90,31 @@ class ObservationScale(nn.Module):
         return x if self._limit == math.inf else _squeezed(torch, x, self._limit)
 
     def of_observation(self, observation: Observation) -> Observation:
-        vector = self._within_limit(observation.vector, *self._arrays)
+        vector = self._of_array(observation.vector)
         return observation if vector is observation.vector else observation._replace(vector=vector)
 
     def of_inputs(self, x: Inputs) -> Inputs:
         """`forward` for the replay's vectors, which are in main memory and may be sparse."""
-        mean, gain = self._arrays
         if isinstance(x, Tensor):
-            return torch.from_numpy(self._within_limit(x.numpy(), mean, gain))
-        columns, values = x.columns.numpy(), x.values.numpy()
+            return torch.from_numpy(self._of_array(x.numpy()))
+        (mean, gain), columns, values = self._arrays, x.columns.numpy(), x.values.numpy()
         if not self.standardises:
-            return Sparse(x.columns, torch.from_numpy(self._within_limit(values, mean, gain)))
+            return Sparse(x.columns, torch.from_numpy(self._within_limit(values)))
         # Each centred input gets a slot for what 0 becomes, and a stored value adds the rest.
-        zero, (centred,) = self._within_limit(0 * mean, mean, gain), (mean * gain).nonzero()
-        values = self._within_limit(values, mean[columns], gain[columns]) - zero[columns]
+        zero, (centred,) = self._of_array(0 * mean), (mean * gain).nonzero()
+        values = self._within_limit(_standardised(np, values, mean[columns], gain[columns]))
+        values -= zero[columns]
         slots = zip((centred, zero[centred]), (columns, values), strict=True)
         parts = (np.hstack([np.tile(first, (len(rest), 1)), rest]) for first, rest in slots)
         return Sparse(*map(torch.from_numpy, parts))
 
-    def _within_limit(self, x: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    def _of_array(self, x: np.ndarray) -> np.ndarray:
         if self.standardises:
-            x = _standardised(np, x, mean, gain)
+            (mean, gain), span, x = self._arrays, self._span, x.copy()
+            x[..., span] = _standardised(np, x[..., span], mean[span], gain[span])
+        return self._within_limit(x)
+
+    def _within_limit(self, x: np.ndarray) -> np.ndarray:
         if self._limit < math.inf and x.size and abs(x.item(abs(x).argmax())) > self._limit:
             x, beyond = x.copy(), np.flatnonzero(abs(x) > self._limit)  # a few, as a rule
             x.put(beyond, _squeezed(np, x.take(beyond), self._limit))
