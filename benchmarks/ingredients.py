@@ -27,6 +27,7 @@ class Probe(NamedTuple):
     kwargs: dict[str, Any] | None = None
     memory: bool = False
     wrappers: tuple[Any, ...] = ()
+    longest: int = 1000  # steps in one of those episodes
 
 
 IN_THOUSANDS = {
@@ -44,7 +45,7 @@ PANEL = {
     "noisy catch": Probe("catch_noise/4", 2000),
 }
 PROBES = PANEL | {
-    "CliffWalking": Probe("CliffWalking-v1", 6000, episodes=1),
+    "CliffWalking": Probe("CliffWalking-v1", 6000, episodes=1, longest=100),
     "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, kwargs={"size": 36}),
     "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 15_000, 4),
     "catch × 1,000": Probe("catch_scale/16", 2000),
@@ -55,10 +56,14 @@ PROBES = PANEL | {
     "Pendulum in thousands": Probe("Pendulum-v1", 3000, episodes=4, wrappers=(IN_THOUSANDS,)),
     "outlier": Probe("benchmarks.toys:Outlier-v0", 1500, episodes=20),
     "Hopper": Probe("Hopper-v5", 12_000, episodes=3),
+    "LunarLander": Probe("LunarLander-v3", 25_000),
+    "cheetah": Probe("dm_control/cheetah-run-v0", 15_000, wrappers=HELD_TWICE),
+    "swing-up": Probe("cartpole_swingup/0", 100_000, 5, episodes=3, memory=True),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, episodes=5, memory=True),
     "noisy catch, with memory": Probe("catch_noise/4", 8000, memory=True),
     "distractors": Probe("umbrella_distract/22", 40_000, 3, episodes=200, memory=True),
 }
+LONGER = "Hopper", "dials", "LunarLander", "cheetah"
 # The paper's setting in its place, or in capitals a constant of `shrinkage`; and its tasks.
 WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "nothing": ({}, list(PROBES)),
@@ -66,7 +71,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
     "three steps": ({"n_steps": 1}, [*PANEL]),
     "the cut": ({"cut_gap": 0}, [*PANEL, "DeepSea 36"]),
-    "advantage learning": ({"advantage": 0}, [*PANEL, "Hopper", "dials", "30 dials"]),
+    "advantage learning": ({"advantage": 0}, [*PANEL, *LONGER, "30 dials"]),
     "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
     "action noise": ({"action_noise": 0}, ["Pendulum", "Hopper", "dials"]),
     "the rewards' unit": ({"normalise_rewards": False}, [*PANEL, "catch × 1,000"]),
@@ -76,15 +81,15 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     ),
     "bearing outliers": ({"bear_outliers": False}, ["outlier"]),
     "the cap": ({"cap_values": False}, ["CliffWalking"]),
-    "outweighing costs": ({"outweigh_costs": False}, ["fuel"]),
-    "layer normalisation": ({"layer_norm": False}, [*PANEL, "Hopper", "dials", "walker"]),
-    "dueling": ({"dueling": False}, [*PANEL, "Hopper", "dials", "walker"]),
+    "outweighing costs": ({"outweigh_costs": False}, ["fuel", "swing-up"]),
+    "layer normalisation": ({"layer_norm": False}, [*PANEL, *LONGER, "walker"]),
+    "dueling": ({"dueling": False}, [*PANEL, *LONGER, "walker"]),
     "recency": ({"recency": 1}, [*PANEL, "DeepSea 36"]),
     "averaged weights": (
         {"target_period": 4, "target_rate": 1, "average_over": 0},
-        [*PANEL, "Hopper", "dials", "walker"],
+        [*PANEL, *LONGER, "walker"],
     ),
-    "Adam's ε": ({"adam_epsilon": 1e-8}, [*PANEL, "DeepSea 36", "dials", "walker"]),
+    "Adam's ε": ({"adam_epsilon": 1e-8}, [*PANEL, *LONGER[1:], "DeepSea 36", "walker"]),
     "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
     "decay of the summary": ({"SUMMARY_DECAY": 0}, ["noisy catch, with memory"]),
     "decay of the gaps": ({"GAP_DECAY": 0}, ["recall", "noisy catch, with memory"]),
@@ -112,8 +117,8 @@ def score(probe: Probe, changes: dict[str, Any], seed: int) -> float:
             seen, total = step.current, total + step.reward
     if not probe.episodes:
         return 1000 * total / probe.steps
-    limit = 1000 if env.spec and env.spec.max_episode_steps else 100
-    played = enndqn.evaluate(agent.policy(), recipe.make, probe.episodes, max_episode_steps=limit)
+    policy, limit = agent.policy(), probe.longest
+    played = enndqn.evaluate(policy, recipe.make, probe.episodes, max_episode_steps=limit)
     return played["mean_return"]
 
 

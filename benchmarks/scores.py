@@ -8,7 +8,7 @@ import pandas as pd
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "docs/results"
-SOURCE = ("enndqn", "envs", "callbacks", "configs")
+SOURCE = ("enndqn", "envs", "callbacks", "configs", ":!configs/sweeps")
 
 
 def commit(root: Path = ROOT) -> str:
