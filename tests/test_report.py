@@ -32,7 +32,7 @@ def write_bsuite(agent, env, length, column, per_episode, **summary):
     )
 
 
-def write_bandit(agent, seed, per_step, steps=50_000, **summary):
+def write_bandit(agent, seed, per_step, steps=50_000, kwargs="temperature: 0.1", **summary):
     folder = write_run(
         agent,
         "enndqn/NeuralBandit-v0",
@@ -41,7 +41,7 @@ def write_bandit(agent, seed, per_step, steps=50_000, **summary):
         total_regret=per_step * steps,
         **summary,
     )
-    (folder / "config.yaml").write_text("env: {kwargs: {temperature: 0.1}}")
+    (folder / "config.yaml").write_text(f"env: {{kwargs: {{{kwargs}}}}}")
     step = np.arange(1, steps + 1)
     columns = {"step": step, "return": 1.0, "total_regret": per_step * step}
     pd.DataFrame(columns).to_csv(folder / "episodes.csv")
@@ -86,6 +86,15 @@ def test_all_eight_figures_with_their_means_errors_and_published_values():
     assert len(list(Path("runs/report").glob("*.png"))) == page().count("data:image/png")
     assert "http" not in page()
     assert "1 of the 17 runs are unfinished" in page()
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "published"), [("temperature: 0.03", True), ("", True), ("arms: 10", False)]
+)
+def test_the_published_regret_stands_beside_any_temperature_but_no_other_task(kwargs, published):
+    write_bandit("mlp", 0, per_step=0.01, kwargs=kwargs)
+    cli("report runs")
+    assert (table("figure1_bandit").published["mlp"] == 2205) == published
 
 
 def test_a_partial_run_or_suite_never_passes_for_a_whole_one():

@@ -17,8 +17,14 @@ from enndqn.experiments.report.section import (
 )
 from enndqn.storage.runs import RunFolder
 
-# The paper does not state its temperature. This is the default of its authors' code.
-PAPER_STEPS, PAPER_VARIANT = 50_000, json.dumps({"kwargs": {"temperature": 0.1}})
+PAPER_STEPS = 50_000
+
+
+def _is_the_papers(steps: int, variant: str) -> bool:
+    """At any temperature, since the paper does not state its own."""
+    changed = json.loads(variant or "{}")
+    names = {*changed.pop("kwargs", {}), *changed}
+    return steps == PAPER_STEPS and names <= {"temperature"}
 
 
 def comparable(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
@@ -26,14 +32,11 @@ def comparable(runs: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     settings = dict(list(runs[runs.finished].groupby(["episodes", "variant"])))
     if not settings:
         return runs[:0], ""
-    paper = (PAPER_STEPS, PAPER_VARIANT)
-    steps, variant = key = (
-        paper if paper in settings else max(settings, key=lambda k: len(settings[k]))
-    )
-    chosen = settings[key].assign(as_in_paper=key == paper)
+    steps, variant = key = max(settings, key=lambda k: (_is_the_papers(*k), len(settings[k])))
+    chosen = settings[key].assign(as_in_paper=_is_the_papers(*key))
     coverage = f"{steps:,.0f} steps a run{variant and ', with ' + variant}."
-    if key != paper:
-        coverage += f" Partial: the paper's setting is {PAPER_STEPS:,} steps with {PAPER_VARIANT}."
+    if not _is_the_papers(*key):
+        coverage += f" Partial: the paper's setting is {PAPER_STEPS:,} steps of the default task."
     if left_out := len(runs) - len(chosen):
         coverage += f" {left_out} run(s) that are unfinished or of another setting are left out."
     return chosen, coverage
