@@ -34,6 +34,7 @@ IN_THOUSANDS = {
     "class_path": "gymnasium.wrappers.RescaleObservation",
     "init_args": {"min_obs": 1000.0, "max_obs": 2000.0},
 }
+IN_100_BINS = {"class_path": "gymnasium.wrappers.DiscretizeAction", "init_args": {"bins": 100}}
 HELD_TWICE = (
     {"class_path": "gymnasium.wrappers.RepeatAction", "init_args": {"num_repeats": 2}},
     {"class_path": "gymnasium.wrappers.TimeLimit", "init_args": {"max_episode_steps": 500}},
@@ -47,6 +48,7 @@ PANEL = {
 PROBES = PANEL | {
     "CliffWalking": Probe("CliffWalking-v1", 6000, episodes=1, longest=100),
     "DeepSea 36": Probe("bsuite/deep_sea-v0", 14_400, kwargs={"size": 36}),
+    "DeepSea 100": Probe("bsuite/deep_sea-v0", 120_000, kwargs={"size": 100}),
     "MiniGrid": Probe("MiniGrid-Empty-8x8-v0", 15_000, 4),
     "catch × 1,000": Probe("catch_scale/16", 2000),
     "fuel": Probe("MountainCarContinuous-v0", 20_000, episodes=2),
@@ -57,6 +59,9 @@ PROBES = PANEL | {
     "outlier": Probe("benchmarks.toys:Outlier-v0", 1500, episodes=20),
     "Hopper": Probe("Hopper-v5", 12_000, episodes=3),
     "LunarLander": Probe("LunarLander-v3", 25_000),
+    "LunarLander's policy": Probe("LunarLander-v3", 25_000, episodes=10),
+    "100 actions": Probe("Pendulum-v1", 5000, episodes=10, wrappers=(IN_100_BINS,)),
+    "noisy bandit": Probe("bandit_noise/12", 10_000, memory=True),
     "cheetah": Probe("dm_control/cheetah-run-v0", 15_000, wrappers=HELD_TWICE),
     "swing-up": Probe("cartpole_swingup/0", 100_000, 5, episodes=3, memory=True),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, episodes=5, memory=True),
@@ -71,7 +76,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "two acting indices": ({"acting_indices": 1}, [*PANEL, "DeepSea 36"]),
     "three steps": ({"n_steps": 1}, [*PANEL]),
     "the cut": ({"cut_gap": 0}, [*PANEL, "DeepSea 36"]),
-    "advantage learning": ({"advantage": 0}, [*PANEL, *LONGER, "30 dials"]),
+    "advantage learning": ({"advantage": 0}, [*PANEL, *LONGER, "30 dials", "noisy bandit"]),
     "revisits": ({"revisit_epsilon": 0}, ["CliffWalking", "MiniGrid"]),
     "action noise": ({"action_noise": 0}, ["Pendulum", "Hopper", "dials"]),
     "the rewards' unit": ({"normalise_rewards": False}, [*PANEL, "catch × 1,000"]),
@@ -83,13 +88,16 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "the cap": ({"cap_values": False}, ["CliffWalking"]),
     "outweighing costs": ({"outweigh_costs": False}, ["fuel", "swing-up"]),
     "layer normalisation": ({"layer_norm": False}, [*PANEL, *LONGER, "walker"]),
-    "dueling": ({"dueling": False}, [*PANEL, *LONGER, "walker"]),
+    "dueling": ({"dueling": False}, [*PANEL, *LONGER, "walker", "100 actions"]),
     "recency": ({"recency": 1}, [*PANEL, "DeepSea 36"]),
     "averaged weights": (
         {"target_period": 4, "target_rate": 1, "average_over": 0},
-        [*PANEL, *LONGER, "walker"],
+        [*PANEL, *LONGER, "walker", "LunarLander's policy"],
     ),
-    "Adam's ε": ({"adam_epsilon": 1e-8}, [*PANEL, *LONGER[1:], "DeepSea 36", "walker"]),
+    "Adam's ε": (
+        {"adam_epsilon": 1e-8},
+        [*PANEL, *LONGER[1:], "DeepSea 36", "DeepSea 100", "walker"],
+    ),
     "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
     "decay of the summary": ({"SUMMARY_DECAY": 0}, ["noisy catch, with memory"]),
     "decay of the gaps": ({"GAP_DECAY": 0}, ["recall", "noisy catch, with memory"]),
