@@ -60,8 +60,9 @@ PROBES = PANEL | {
     "Hopper": Probe("Hopper-v5", 12_000, episodes=3),
     "LunarLander": Probe("LunarLander-v3", 25_000),
     "LunarLander's policy": Probe("LunarLander-v3", 25_000, episodes=10),
-    "100 actions": Probe("Pendulum-v1", 5000, episodes=10, wrappers=(IN_100_BINS,)),
+    "100 actions": Probe("Pendulum-v1", 5000, 40, episodes=10, wrappers=(IN_100_BINS,)),
     "noisy bandit": Probe("bandit_noise/12", 10_000, memory=True),
+    "noisy catch's policy": Probe("catch_noise/8", 15_000, episodes=1000),
     "cheetah": Probe("dm_control/cheetah-run-v0", 15_000, wrappers=HELD_TWICE),
     "swing-up": Probe("cartpole_swingup/0", 100_000, 5, episodes=3, memory=True),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, episodes=5, memory=True),
@@ -92,7 +93,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "recency": ({"recency": 1}, [*PANEL, "DeepSea 36"]),
     "averaged weights": (
         {"target_period": 4, "target_rate": 1, "average_over": 0},
-        [*PANEL, *LONGER, "walker", "LunarLander's policy"],
+        [*PANEL, *LONGER, "walker", "LunarLander's policy", "noisy catch's policy"],
     ),
     "Adam's ε": (
         {"adam_epsilon": 1e-8},
