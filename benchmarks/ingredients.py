@@ -63,6 +63,7 @@ PROBES = PANEL | {
     "100 actions": Probe("Pendulum-v1", 5000, 40, episodes=10, wrappers=(IN_100_BINS,)),
     "noisy bandit": Probe("bandit_noise/12", 10_000, memory=True),
     "noisy catch's policy": Probe("catch_noise/8", 15_000, episodes=1000),
+    "Breakout": Probe("MinAtar/Breakout-v1", 15_000, episodes=200),
     "cheetah": Probe("dm_control/cheetah-run-v0", 15_000, wrappers=HELD_TWICE),
     "swing-up": Probe("cartpole_swingup/0", 100_000, 5, episodes=3, memory=True),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, episodes=5, memory=True),
@@ -93,7 +94,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "recency": ({"recency": 1}, [*PANEL, "DeepSea 36"]),
     "averaged weights": (
         {"target_period": 4, "target_rate": 1, "average_over": 0},
-        [*PANEL, *LONGER, "walker", "LunarLander's policy", "noisy catch's policy"],
+        [*PANEL, *LONGER, "walker", "LunarLander's policy", "noisy catch's policy", "Breakout"],
     ),
     "Adam's ε": (
         {"adam_epsilon": 1e-8},
