@@ -20,8 +20,6 @@ REPORTS = {
     "figure[78]_*": ["bsuite_settings", "bsuite_third"],
     "deep_sea.*": ["deep_sea"],
 }
-BSUITE = ["bsuite_settings", "bsuite_third", "bsuite_mnist"]
-BANDIT = ["neural_bandit", "neural_bandit_costly"]
 STEPS = 2000, 10_000, 50_000  # at which the paper's curves were read
 
 
@@ -50,8 +48,9 @@ def regrets(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 SCORES = {
-    "bsuite": (BSUITE, bsuite_scores),
-    "neural_bandit": (BANDIT, regrets),
+    "bsuite": (["bsuite_settings", "bsuite_third"], bsuite_scores),
+    "mnist": (["bsuite_mnist"], bsuite_scores),
+    "neural_bandit": (["neural_bandit"], regrets),
     "temperature": (["neural_bandit_temperature"], regrets),
 }
 

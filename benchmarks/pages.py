@@ -15,6 +15,7 @@ from scipy import stats
 
 from benchmarks.recommended import DM_CONTROL, TARGETS
 from benchmarks.scores import FOLDER
+from enndqn.experiments.report.data import PUBLISHED, PUBLISHED_BSUITE, in_order
 
 PLACE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.S)
 OTHERS = {
@@ -41,6 +42,7 @@ PUBLISHED_DM_CONTROL = {
     "MR.Q": (853, 287, 56, 617, 965, 230, 806, 648, 891, 17),
     "BRO": (872, 797, 107, 819, 977, 516, 889, 531, 963, 172),
 }
+PUBLISHED_MLP_CURVE = 192, 770, 2205  # total regret at steps 2,000, 10,000 and 50,000
 
 Rows = Iterable[Iterable[Any]]  # the first is the heading
 
@@ -133,12 +135,49 @@ def own_task(scores: pd.DataFrame) -> Rows:
     yield from ((name, by_seed(own)) for name, own in scores.groupby("measure", sort=False))
 
 
+def bsuite(scores: pd.DataFrame) -> Rows:
+    ours, epinet = (
+        scores[scores.agent.str.startswith(name)].set_index("experiment")
+        for name in ("recommended", "epinet")
+    )
+    published = PUBLISHED_BSUITE[PUBLISHED_BSUITE.index.isin(ours.index)]
+    columns = {
+        "`recommended`": ours.value,
+        "Our `bsuite/epinet`": epinet.value,
+        "Published epinet": published.epinet,
+        "Published bootstrapped DQN": published.boot_dqn,
+    }
+    values, mixed = pd.DataFrame(columns, published.index), ours.commit.nunique() > 1
+    yield "Experiment", "Settings", *["Commit"] * mixed, *columns
+    for name, row in values.iterrows():
+        yield name, ours.settings[name], *[ours.commit[name]] * mixed, *map("{:.2f}".format, row)
+    yield "**Mean**", ours.settings.sum(), *[""] * mixed, *map("{:.2f}".format, values.mean())
+
+
+def neural_bandit(scores: pd.DataFrame) -> Rows:
+    yield "Network", "Mean", "Median", "Greatest", "Published mean"
+    for name in in_order(scores.network):
+        own = scores.value[(scores.network == name) & (scores.step == scores.step.max())]
+        figures = own.median(), own.max(), PUBLISHED.bandit_regret[name]
+        yield f"`{name}`", interval(own), *map(number, figures)
+
+
+def temperature(scores: pd.DataFrame) -> Rows:
+    heading, *rows = crossed(["temperature"], "step", over_seeds)(scores)
+    yield heading[0], *(f"Step {step:,}" for step in heading[1:])
+    yield from (*rows, ("published", *map(number, PUBLISHED_MLP_CURVE)))
+
+
 # Each table's file, and its rows.
 TABLES: dict[str, tuple[str, Callable[[pd.DataFrame], Rows]]] = {
     "targets": ("targets", targets),
     "dm_control": ("targets", dm_control),
     "ingredients": ("ingredients", ingredients),
     "race": ("race", race),
+    "bsuite": ("bsuite", bsuite),
+    "mnist": ("mnist", bsuite),
+    "neural_bandit": ("neural_bandit", neural_bandit),
+    "temperature": ("temperature", temperature),
     "own_task": ("own_task", own_task),
     "copies": ("copies", crossed(["task"], "copies", over_seeds)),
     "offline": ("offline", offline),
@@ -152,8 +191,9 @@ def table(name: str, folder: Path) -> str:
     scores = pd.read_csv(folder / f"{file}.csv", dtype={"commit": str})
     heading, *lines = (f"| {' | '.join(map(str, row))} |" for row in rows(scores))
     ours = scores[scores.method == "enndqn"] if "method" in scores else scores
-    rule, commits = "|---" * (heading.count("|") - 1) + "|", " and ".join(ours.commit.unique())
-    return "\n".join([heading, rule, *lines, "", f"Measured at commit {commits}.", ""])
+    rule, commits = "|---" * (heading.count("|") - 1) + "|", ours.commit.dropna().unique()
+    source = ["", f"Measured at commit {' and '.join(commits)}."] if len(commits) else []
+    return "\n".join([heading, rule, *lines, *source, ""])
 
 
 def filled(text: str, folder: Path = FOLDER) -> str:

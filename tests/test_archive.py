@@ -1,6 +1,9 @@
 from pathlib import Path
 
-from benchmarks import archive
+import pandas as pd
+
+from benchmarks import archive, figures
+from benchmarks.scores import FOLDER
 from enndqn.experiments.sweep.job import run_job
 from tests.driving import cli
 
@@ -36,3 +39,11 @@ def test_naming_sweeps_limits_both_ways_to_their_runs():
     archive.save(Path("out"), Path("runs.jsonl"), ["bsuite_six"])
     saved = archive.read(Path("runs.jsonl"))
     assert [name.partition("-")[0] for name in saved] == ["bsuite"] * 30
+
+
+def test_the_saved_regrets_are_those_of_the_archived_runs():
+    sweeps, tabulate = figures.SCORES["temperature"]
+    table = tabulate(figures.restored(sweeps, Path("out"), archive.FILE))
+    saved = pd.read_csv(FOLDER / "temperature.csv", dtype={"commit": str})
+    pd.testing.assert_frame_equal(table, saved)
+    assert table.groupby(["temperature", "step"]).size().tolist() == [20] * 9

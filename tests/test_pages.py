@@ -25,6 +25,23 @@ def test_a_table_has_means_with_intervals_and_names_its_commits():
     ]
 
 
+def test_bsuite_names_each_experiments_commit_until_they_agree():
+    def rows(commit):
+        Path("bsuite.csv").write_text(
+            "experiment,agent,seed,settings,value,commit\n"
+            f"catch,recommended,0,2,0.5,old\nbandit,recommended,0,1,1,{commit}\n"
+            "catch,epinet,0,1,0.2,\nbandit,epinet,0,1,0.4,\n"
+        )
+        return pages.table("bsuite", Path()).splitlines()[2:5]
+
+    assert rows("new") == [
+        "| bandit | 1 | new | 1.00 | 0.40 | 0.97 | 0.99 |",
+        "| catch | 2 | old | 0.50 | 0.20 | 0.98 | 0.99 |",
+        "| **Mean** | 3 |  | 0.75 | 0.30 | 0.97 | 0.99 |",
+    ]
+    assert rows("old")[1] == "| catch | 2 | 0.50 | 0.20 | 0.98 | 0.99 |"
+
+
 def test_a_scores_commit_is_the_last_to_change_the_package():
     def git(command):
         who = "-c user.name=test -c user.email=test@example.com"
