@@ -64,6 +64,7 @@ PROBES = PANEL | {
     "noisy bandit": Probe("bandit_noise/12", 10_000, memory=True),
     "noisy catch's policy": Probe("catch_noise/8", 15_000, episodes=1000),
     "Breakout": Probe("MinAtar/Breakout-v1", 15_000, episodes=200),
+    "noisier catch": Probe("catch_noise/12", 50_000),
     "cheetah": Probe("dm_control/cheetah-run-v0", 15_000, wrappers=HELD_TWICE),
     "swing-up": Probe("cartpole_swingup/0", 100_000, 5, episodes=3, memory=True),
     "recall": Probe("popgym-RepeatPreviousEasy-v0", 6000, episodes=5, memory=True),
@@ -91,6 +92,8 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     "outweighing costs": ({"outweigh_costs": False}, ["fuel", "swing-up"]),
     "layer normalisation": ({"layer_norm": False}, [*PANEL, *LONGER, "walker"]),
     "dueling": ({"dueling": False}, [*PANEL, *LONGER, "walker", "100 actions"]),
+    "the convolution": ({"filters": 0}, ["Breakout"]),
+    "settling": ({"settle_after": 0}, ["noisier catch"]),
     "recency": ({"recency": 1}, [*PANEL, "DeepSea 36"]),
     "averaged weights": (
         {"target_period": 4, "target_rate": 1, "average_over": 0},

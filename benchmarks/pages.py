@@ -98,6 +98,12 @@ def ingredients(scores: pd.DataFrame) -> Rows:
         yield name, "; ".join(parts)
 
 
+def averaging(scores: pd.DataFrame) -> Rows:
+    yield from crossed(["game"], "weights", by_seed)(scores)
+    runs = scores.pivot_table("value", ["game", "seed"], "weights")
+    yield "**Gain**, in percent", interval(100 * (runs.averaged / runs.latest - 1)), ""
+
+
 def race(scores: pd.DataFrame) -> Rows:
     runs = scores.pivot_table("value", ["task", "runner", "seed"], "measure", sort=False)
     yield "Task", "Agent", "Seconds", "Steps", "Ours ÷ its seconds"
@@ -173,6 +179,7 @@ TABLES: dict[str, tuple[str, Callable[[pd.DataFrame], Rows]]] = {
     "targets": ("targets", targets),
     "dm_control": ("targets", dm_control),
     "ingredients": ("ingredients", ingredients),
+    "averaging": ("averaging", averaging),
     "race": ("race", race),
     "bsuite": ("bsuite", bsuite),
     "mnist": ("mnist", bsuite),
