@@ -93,12 +93,9 @@ TARGETS = {
         f"MinAtar {name}": Task.after(1_000_000, f"MinAtar/{name}-v1", "minatar")
         for name in ("Asterix", "SpaceInvaders", "Breakout", "Freeway")
     },
-    **{
-        f"MinAtar Asterix, without {name}": Task.after(
-            1_000_000, "MinAtar/Asterix-v1", "minatar", **{f"model.{setting}": 0}
-        )
-        for name, setting in [("filters", "enn.filters"), ("settling", "settle_after")]
-    },
+    "MinAtar Asterix, without filters": Task.after(
+        1_000_000, "MinAtar/Asterix-v1", "minatar", **{"model.enn.filters": 0}
+    ),
 }
 
 
