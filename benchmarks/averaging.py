@@ -1,4 +1,4 @@
-"""What the policy's average is worth after a million steps, in the runs of `benchmarks.recommended`.
+"""What the policy's average is worth in the MinAtar runs of `benchmarks.recommended`.
 
 Averaging does not affect training, so one run gives both policies.
 """

@@ -193,13 +193,17 @@ TABLES: dict[str, tuple[str, Callable[[pd.DataFrame], Rows]]] = {
 }
 
 
+def _listed(*names: str) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def table(name: str, folder: Path) -> str:
     file, rows = TABLES[name]
     scores = pd.read_csv(folder / f"{file}.csv", dtype={"commit": str})
     heading, *lines = (f"| {' | '.join(map(str, row))} |" for row in rows(scores))
     ours = scores[scores.method == "enndqn"] if "method" in scores else scores
     rule, commits = "|---" * (heading.count("|") - 1) + "|", ours.commit.dropna().unique()
-    source = ["", f"Measured at commit {' and '.join(commits)}."] if len(commits) else []
+    source = ["", f"Measured at commit {_listed(*commits)}."] if len(commits) else []
     return "\n".join([heading, rule, *lines, *source, ""])
 
 
