@@ -18,15 +18,17 @@ from enndqn.experiments.report.data import find_runs
 REPORTS = {
     "figure[1-6]_*": ["testbed", "neural_bandit", "neural_bandit_costly", "bsuite_six"],
     "figure[78]_*": ["bsuite_settings", "bsuite_third"],
-    "deep_sea.*": ["deep_sea"],
 }
 STEPS = 2000, 10_000, 50_000  # at which the paper's curves were read
 
 
 def restored(sweeps: list[str], out: Path, file: Path) -> pd.DataFrame:
     """A row for each run, with its commit where that was recorded."""
+    saved = archive.read(file)
+    if missing := archive.planned(sweeps, out) - saved.keys():
+        raise SystemExit(f"The archive lacks {len(missing)} runs, such as {min(missing)}.")
     archive.restore(out, file, sweeps)
-    runs, saved = find_runs(out)[0], archive.read(file)
+    runs = find_runs(out)[0]
     names = (each.path.relative_to(out).as_posix() for each in runs.folder)
     return runs.assign(commit=[saved[name].get("commit") for name in names])
 
@@ -60,7 +62,7 @@ def main() -> None:
     parser.add_argument("--scores_only", action="store_true", help="draw nothing, which is quicker")
     for files, sweeps in () if parser.parse_args().scores_only else REPORTS.items():
         with tempfile.TemporaryDirectory() as out:
-            archive.restore(Path(out), archive.FILE, sweeps)
+            restored(sweeps, Path(out), archive.FILE)
             for path in report(Path(out)).parent.glob(files):
                 shutil.copy(path, FOLDER)
     for name, (sweeps, tabulate) in SCORES.items():

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from benchmarks import archive, figures
 from benchmarks.scores import FOLDER
@@ -47,3 +48,8 @@ def test_the_saved_regrets_are_those_of_the_archived_runs():
     saved = pd.read_csv(FOLDER / "temperature.csv", dtype={"commit": str})
     pd.testing.assert_frame_equal(table, saved)
     assert table.groupby(["temperature", "step"]).size().tolist() == [20] * 9
+
+
+def test_no_figure_is_drawn_from_part_of_its_runs():
+    with pytest.raises(SystemExit, match="lacks 60 runs"):
+        figures.restored(["neural_bandit_temperature"], Path("out"), Path("empty.jsonl"))

@@ -37,7 +37,8 @@ def test_names_stand_for_their_ids():
 def test_shipped_sweeps_plan_their_runs(name):
     counts = {"testbed": 648, "neural_bandit": 90, "neural_bandit_costly": 30, "deep_sea": 21}
     counts |= {"bsuite": 6 * 468, "bsuite_slice": 60, "bsuite_six": 30, "scales": 10}
-    counts |= {"neural_bandit_l2": 96, "ordinary": 54, "control": 36}
+    counts |= {"neural_bandit_l2": 96, "neural_bandit_temperature": 60}
+    counts |= {"ordinary": 54, "control": 36}
     config = configs.read(name)
     assert config.pop("command") == "sweep"
     counts |= {"bsuite_mnist": 22, "bsuite_settings": 197, "bsuite_third": 73, "memory": 27}
