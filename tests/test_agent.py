@@ -215,7 +215,7 @@ def test_sgd_takes_the_step_that_arithmetic_gives():
 def test_the_step_size_falls_with_the_noisy_updates_to_a_tenth(optimizer, noisy, share):
     def step(settle_after):
         agent = drive(*make(optimizer=optimizer, settle_after=settle_after), 20)[0]
-        before, agent.noisy_updates = agent.learner.weights.online.detach().clone(), noisy
+        before, agent.learner.noise.updates = agent.learner.weights.online.detach().clone(), noisy
         agent.update()
         assert agent.learner.optimiser.optimizer.param_groups[0]["lr"] == 1e-3
         return agent.learner.weights.online.detach() - before
@@ -234,7 +234,7 @@ def test_an_update_is_noisy_as_its_loss_is_large_beside_the_values_variance(apar
         agent.observe([value], 0, value + error, [0], True, False)
     batch = agent.scales.batch(np.arange(2))
     assert [agent.learn(batch) for _ in range(100)][-1] == pytest.approx(loss, rel=1e-3)
-    assert agent.noisy_updates == pytest.approx(noisy, rel=1e-3)
+    assert agent.learner.noise.updates == pytest.approx(noisy, rel=1e-3)
 
 
 def test_on_loading_a_new_optimiser_takes_effect_and_a_new_rate_under_a_schedule_is_refused():

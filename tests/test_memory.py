@@ -109,17 +109,23 @@ def test_shrinkage_by_hand(as_on_a_gpu, monkeypatch):
     first.fill_(1.0)[-1], last[:] = 7.0, torch.tensor([0.0, 1, 5])
     x = torch.ones(1, len(first))
     x[:, 1], x[:, -50:-2] = 0, 0
-    agent.learner.shrinkage.apply(x, 0.01, 0.25, agent.ranks)
+    agent.learner.shrinkage.apply(x, 0.01, 0.25, 0.5, agent.ranks)
     assert first[[0, 1, -3], 0].tolist() == pytest.approx([0.7, 1, 1])
-    shrunk = np.array([1, 7]) - 0.1 * 0.5 * 0.03
+    shrunk = np.array([1, 7]) - 0.1 * 0.25 * 0.03
     assert first[-2:, 0].tolist() == pytest.approx(shrunk * 50**0.5 / np.hypot(*shrunk), rel=1e-6)
-    assert last[0].tolist() == pytest.approx([0.2, 1.1, 4.7])
+    assert last[0].tolist() == pytest.approx([0.03, 1.015, 4.955])
 
 
 @pytest.mark.slow
 def test_it_finds_the_umbrella_among_fifty_distractions():
     fit("run", "--env.id umbrella_distract/17 --model.memory true --env.max_episodes 3000")
     assert episodes("run").regret[-500:].mean() < 0.4  # Chance gives 1.
+
+
+@pytest.mark.slow
+def test_it_does_not_unlearn_a_long_task_whose_gaps_are_small():
+    fit("run", "--env.id cartpole/0 --model.memory true --trainer.max_steps 300000")
+    assert episodes("run").regret[-100:].mean() < 150  # of 1,000
 
 
 def test_it_learns_a_cue_from_logs_alone_and_beside_a_torso():
@@ -140,9 +146,9 @@ def test_it_learns_a_cue_from_logs_alone_and_beside_a_torso():
 
 def test_a_run_resumes_exactly_in_mid_episode():
     flags = f"--env.id CartPole-v1 --model.memory true --env.num_envs 2 {QUICK} --trainer.max_steps"
-    fit("unbroken", f"{flags} 60")
-    fit("run", f"{flags} 23")
-    resume("run", "--trainer.max_steps 60")
+    fit("unbroken", f"{flags} 160")
+    fit("run", f"{flags} 123")  # after the noise is first measured
+    resume("run", "--trainer.max_steps 160")
     assert_same_run("unbroken", "run")
     with pytest.raises(UserError, match=r"model\.memory cannot change"):
         resume("run", "--model.memory false")

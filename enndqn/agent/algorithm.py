@@ -21,6 +21,7 @@ from enndqn.envs.actions import Choice
 from enndqn.envs.spaces import Observation, Spaces
 from enndqn.errors import Diverged, UserError
 from enndqn.heads import Heads
+from enndqn.learning import noise
 from enndqn.learning.learner import Learner
 from enndqn.logs.steps import Logged
 from enndqn.losses import Loss
@@ -33,9 +34,6 @@ from enndqn.runtime.ranks import ALONE, Ranks
 from enndqn.runtime.seeds import derive
 
 UNPULLED_UPDATES = 1000  # which show the TD error that a pull towards logs is measured in
-NOISY_LOSS = 0.1  # of the values' variance. A smaller loss makes an update noisy in part.
-NOISE_PERIOD = 100  # updates, of which one stands for all
-LEAST_STEP = 0.1  # of the step size, so that a settled agent still follows a change
 
 
 class Algorithm:
@@ -62,7 +60,6 @@ class Algorithm:
         self.ranks, self.environment = ranks, environment
         self.steps = 0  # transitions that each rank has collected
         self.squared_error = 0.0  # the mean loss of the latest updates with no such pull
-        self.noisy_updates = 0.0
         self.longest_episode = 0  # in steps
         self.learner = learner = Learner(spaces, settings, device, ranks, temperature)  # 1
         self.enn, self.loss, self.memory = learner.enn, learner.loss, learner.memory
@@ -211,9 +208,7 @@ class Algorithm:
         seen = self.steps * ranks.size if settings.anneal_l2 else 1
         if self.learner.weights.target.is_cpu:
             batch = self.loss.compact(batch, settings.num_indices)
-        # Small steps average out noise. While rewards are rare there is little, and much to learn.
-        settled = self.noisy_updates / (settings.settle_after or math.inf)
-        self.learner.optimiser.share = max(1 / max(settled, 1), LEAST_STEP)
+        self.learner.optimiser.share = self.learner.noise.step_share(settings.settle_after)
         loss = self.learner.update(batch, settings.l2 * self.learner.temperature / seen)
         if ranks.size > 1:  # so that all ranks fail together
             loss = ranks.average(torch.tensor(loss)).item()
@@ -221,19 +216,17 @@ class Algorithm:
             raise Diverged(f"The loss is {loss} at update {self.learner.updates}")
         if batch.caution is None:  # A pull adds to the error, and so would feed on itself.
             self.squared_error += (abs(loss) - self.squared_error) / min(self.learner.updates, 100)
-        if settings.settle_after and self.learner.updates % NOISE_PERIOD == 0:
-            self.noisy_updates += NOISE_PERIOD * self._noisiness(batch, loss)
+        if (settings.settle_after or self.memory) and self.learner.updates % noise.PERIOD == 0:
+            self.learner.noise.observe(loss, self._variance_of_values(batch))
         self.health.add_loss(loss)
         if self.learner.updates % health.PERIOD == 0 and ranks.rank == 0:
             self._check_health()
         return loss
 
     @torch.no_grad()
-    def _noisiness(self, batch: Batch, loss: float) -> float:
-        """From 0 to 1. Where states differ widely in value, a large loss is still a good fit."""
+    def _variance_of_values(self, batch: Batch) -> float:
         values = self.enn(*self._with_indices(batch.x, 2)).mean(0).amax(-1)
-        variance = self.ranks.average(values.var(correction=0).cpu()).item()
-        return min(abs(loss) / max(variance, 1) / NOISY_LOSS, 1)
+        return self.ranks.average(values.var(correction=0).cpu()).item()
 
     @torch.no_grad()
     def _check_health(self) -> None:

@@ -7,6 +7,7 @@ from torch import nn
 
 from enndqn.agent.algorithm import Algorithm
 from enndqn.errors import Diverged, UserError
+from enndqn.learning.noise import Noise
 from enndqn.loading import load_weights
 from enndqn.storage import checkpoints
 
@@ -35,7 +36,8 @@ def state_of(agent: Algorithm) -> dict[str, Any]:
             "temperature": float(learner.temperature),
             "steps": agent.steps,
             "squared_error": agent.squared_error,
-            "noisy_updates": agent.noisy_updates,
+            "noisy_updates": learner.noise.updates,
+            "noise": learner.noise.latest,
             "fitted_at": agent.scales.fitted_at,
             "device": agent.device.type,
             "learner": learner.state_dict(),
@@ -67,7 +69,8 @@ def restore(agent: Algorithm, state: dict[str, Any]) -> None:
         )
     load_weights(agent.enn, agent.scale, state["state_dict"])
     agent.steps, agent.scales.fitted_at = saved["steps"], saved["fitted_at"]
-    agent.squared_error, agent.noisy_updates = saved["squared_error"], saved["noisy_updates"]
+    agent.squared_error = saved["squared_error"]
+    agent.learner.noise = Noise(saved.get("noise", 0.0), saved["noisy_updates"])
     agent.longest_episode = saved["policy"].get("longest_episode", 0)
     agent.health.begin_episode(slice(None), agent.steps)
     agent.learner.load_state_dict(saved["learner"])

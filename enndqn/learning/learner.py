@@ -15,6 +15,7 @@ from enndqn.learning import shrinkage
 from enndqn.learning.backends.compiler import has_compiler
 from enndqn.learning.backends.graph import Graph
 from enndqn.learning.backends.plain import Plain
+from enndqn.learning.noise import Noise
 from enndqn.learning.optimiser import Optimiser, OptimiserSettings
 from enndqn.learning.shrinkage import Shrinkage
 from enndqn.learning.tables import AVERAGE, TARGET, Tables
@@ -98,6 +99,7 @@ class Learner:
         self.optimiser = Optimiser.of(self.weights.online, settings)
         self.generator = Generator().manual_seed(derive(settings.seed, "update", ranks.rank))
         self.tables = Tables(self.weights, settings.lazy_tables)
+        self.noise = Noise()
         self.hooks: Hooks | None = None
         self.spaces = spaces
 
@@ -165,7 +167,7 @@ class Learner:
                 tables.spend_momentum(optimiser.moments, optimiser.last_step(l2))
         self.updates += 1
         if self.memory and self.updates % shrinkage.PERIOD == 0:
-            self.shrinkage.apply(batch.x, optimiser.step_size, loss, self.ranks)
+            self.shrinkage.apply(batch.x, optimiser.step_size, loss, self.noise.latest, self.ranks)
         if self.updates % settings.target_period == 0:
             tables.approach(weights.target, TARGET, settings.target_rate * optimiser.share)
         if weights.average is not None and self.updates % AVERAGING_PERIOD == 0:

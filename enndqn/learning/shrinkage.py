@@ -19,7 +19,7 @@ from enndqn.runtime.ranks import Ranks
 
 PERIOD = 10  # updates, for which one pull stands
 SUMMARY_DECAY = 3.0
-GAP_DECAY = 2.0
+GAP_DECAY = 0.3  # More would hide the small gaps that keep a pole up, or that a late reward leaves.
 # For each of the observation's inputs, and at most. Few inputs seldom fit noise by chance.
 COMPETITION, MOST_COMPETITION = 0.0006, 0.03
 
@@ -40,7 +40,7 @@ class Shrinkage:
         self._summary, self._inputs = enn._summary_size, enn._summary_size + observed
         self._competition = min(COMPETITION * observed, MOST_COMPETITION)
 
-    def apply(self, x: Inputs, rate: float, loss: float, ranks: Ranks) -> None:
+    def apply(self, x: Inputs, rate: float, loss: float, noise: float, ranks: Ranks) -> None:
         """Inputs that are 0 throughout the batch keep their weights, as in Adam's step."""
         read = np.zeros(self._inputs, np.float32)
         if isinstance(x, Tensor):
@@ -49,17 +49,18 @@ class Shrinkage:
             columns, values = (each.cpu().numpy() for each in x)
             read[columns[(values != 0) & (columns < self._inputs)]] = 1
         rate, (rows,) = PERIOD * rate, ranks.maximum(torch.from_numpy(read)).numpy().nonzero()
-        # With little noise, as while rewards are sparse, weak inputs and gaps may be real.
-        noise = min(max(ranks.average(torch.tensor(loss)).item(), 0), 1) ** 0.5
         own, observed = rows[rows < self._summary], rows[rows >= self._summary]
+        # With little noise, as while rewards are sparse, weak inputs and gaps may be real.
+        closing = min(rate * GAP_DECAY * noise, 1)
+        # By the loss itself: noise that is learned by heart swells the values' variance.
+        fall = rate * self._competition * ranks.average(torch.tensor(loss)).clamp(0, 1).item()
         for weight in self._readers:
             weight[..., own, :] *= max(1 - rate * SUMMARY_DECAY, 0)
             if len(observed) and weight.shape[-2] == self._inputs:  # and so not after a convolution
-                fall = rate * noise * self._competition
                 weight[..., observed, :] = _compete(weight[..., observed, :], fall)
         # Noise moves an untaken action's value both ways, and only a rise gets it tried and mended.
         for weight in self._outputs:
-            weight += min(rate * noise * GAP_DECAY, 1) * (weight.mean(-1, keepdims=True) - weight)
+            weight += closing * (weight.mean(-1, keepdims=True) - weight)
 
 
 def _quickest(tensor: Tensor) -> Any:
