@@ -6,6 +6,7 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies import DDPStrategy
 
 from enndqn.training import internals
@@ -77,6 +78,43 @@ def test_a_subclasss_transfer_hooks_are_not_skipped():
             return batch + 2
 
     assert fit(Shifted()).lightning_module.batch == 3
+
+
+class Hooked(Bare):
+    def on_train_batch_end(self, *_):
+        self.events.append("hook")
+
+
+def watched(module, lean, **options):
+    """All that a callback, a logger and a checkpoint see of a run, and of its resumed part."""
+    seen = []
+
+    def look(trainer, module, *arguments):
+        module.log("looks", len(seen))
+        seen.append(repr((arguments, trainer.callback_metrics, trainer.fit_loop.state_dict())))
+
+    for steps, path in (4, None), (7, "end.ckpt"):
+        logger = CSVLogger(".")
+        logger.log_metrics = lambda *metrics, **step: seen.append((metrics, step))
+        watcher = LambdaCallback(on_train_batch_start=look, on_train_batch_end=look)
+        given = {"logger": logger, "log_every_n_steps": 2, "callbacks": watcher} | options
+        quiet = {"enable_checkpointing": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(max_steps=steps, accelerator="cpu", **quiet, **given)
+        if lean:
+            internals.make_lean(trainer)
+        trainer.fit(module, ckpt_path=path)
+        trainer.save_checkpoint("end.ckpt")
+    return seen, module.events
+
+
+@pytest.mark.filterwarnings("ignore:You're resuming")
+@pytest.mark.parametrize(
+    ("module", "options", "short"),
+    [(Bare, {}, True), (Hooked, {}, False), (Bare, {"precision": "bf16-mixed"}, False)],
+)
+def test_nobody_can_tell_the_lean_loop_from_lightnings(module, options, short):
+    assert watched(lean := module(), True, **options) == watched(module(), False, **options)
+    assert lean._only_steps == short
 
 
 def test_outside_data_is_told_from_the_modules_own():

@@ -13,14 +13,17 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.core.optimizer import _init_optimizers_and_lr_schedulers
+from lightning.pytorch.loops import _TrainingEpochLoop
+from lightning.pytorch.plugins import Precision
 from lightning.pytorch.profilers import PassThroughProfiler
-from lightning.pytorch.strategies import Strategy
+from lightning.pytorch.strategies import SingleDeviceStrategy, Strategy
 from lightning.pytorch.trainer import call
 from lightning.pytorch.utilities import rank_zero_only
 
 from enndqn.errors import UserError
 
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+BATCH_HOOKS = ("on_train_batch_start", "on_train_batch_end")
 
 
 def overrides(instance: object, name: str, base: type) -> bool:
@@ -52,6 +55,15 @@ class LeanModule(LightningModule):
         steps = sum("training_step" in vars(each) for each in type(self).__mro__)
         return steps > 2 or any(overrides(self, name, LightningModule) for name in TRANSFER_HOOKS)
 
+    @cached_property
+    def _only_steps(self) -> bool:
+        """Whether nothing of the module's or the Trainer's comes between a batch and its step."""
+        trainer: Any = self.trainer
+        parts = type(trainer.strategy), type(trainer.precision_plugin), type(trainer.profiler)
+        hooked = any(overrides(self, name, LightningModule) for name in BATCH_HOOKS)
+        plain = parts == (SingleDeviceStrategy, Precision, PassThroughProfiler)
+        return plain and not hooked and not self._transfers and not trainer.enable_validation
+
     def _on_before_batch_transfer(self, batch: Any, dataloader_idx: int = 0) -> Any:
         return super()._on_before_batch_transfer(batch) if self._transfers else batch
 
@@ -74,6 +86,35 @@ class LeanCallback(Callback):
     on_train_batch_end: Any = None
 
 
+class LeanLoop(_TrainingEpochLoop):
+    """Lightning's own step, less the calls that would do nothing, which take a tenth of it."""
+
+    def advance(self, data_fetcher: Any) -> None:
+        trainer, progress = self.trainer, self.batch_progress
+        module, logs = trainer.lightning_module, trainer._logger_connector
+        if not getattr(module, "_only_steps", False):
+            return super().advance(data_fetcher)
+        batch, index = next(data_fetcher)[0], progress.current.ready
+        progress.is_last_batch = data_fetcher.done
+        progress.increment_ready()
+        logs.on_batch_start(batch)
+        call._call_callback_hooks(trainer, "on_train_batch_start", batch, index)
+        progress.increment_started()
+        module.training_step(batch, index)
+        progress.increment_processed()
+        call._call_callback_hooks(trainer, "on_train_batch_end", {}, batch, index)
+        logs.on_batch_end()
+        progress.increment_completed()
+        logs.update_train_step_metrics()
+
+    def on_advance_end(self, data_fetcher: Any) -> None:
+        trainer = self.trainer
+        ending = trainer.should_stop or trainer.received_sigterm
+        if ending or not getattr(trainer.lightning_module, "_only_steps", False):
+            return super().on_advance_end(data_fetcher)
+        self._batches_that_stepped += 1
+
+
 class SeedingCLI(LightningCLI):
     def _set_seed(self) -> None:
         """Put off until `seed_everything`, since a checkpoint may yet supply the seed."""
@@ -82,8 +123,10 @@ class SeedingCLI(LightningCLI):
         super()._set_seed()
 
 
-def skip_profiling(trainer: Any) -> None:
-    """The profiler that records nothing makes a dozen generators a step to do so."""
+def make_lean(trainer: Any) -> None:
+    if type(loop := trainer.fit_loop.epoch_loop) is _TrainingEpochLoop:
+        loop.__class__ = LeanLoop
+    # The profiler that records nothing makes a dozen generators a step to do so.
     if type(trainer.profiler) is PassThroughProfiler:
         vars(trainer.profiler)["profile"] = nullcontext
 

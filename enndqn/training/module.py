@@ -158,7 +158,7 @@ class ENNDQN(internals.LeanModule):
         check_module(self, stage)
         if self._open is None:
             raise UserError("ENNDQN needs an environment: add a Collector to the callbacks.")
-        internals.skip_profiling(self.trainer)
+        internals.make_lean(self.trainer)
         # The network stays in eval mode, where all its randomness is z.
         warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
 
