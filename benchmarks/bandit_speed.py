@@ -8,8 +8,9 @@ import psutil
 from mabwiser.mab import MAB, LearningPolicy
 
 import enndqn
+from benchmarks.scores import record
 from benchmarks.tables import problem
-from benchmarks.timing import Rounds, prepare, spread, time_fit
+from benchmarks.timing import Rounds, prepare, time_fit
 
 CALLS, TURNS = 200, 7
 
@@ -36,7 +37,8 @@ def main() -> None:
     young, old = bandits.values()
     for rounds, bandit in bandits.items():
         seconds(lambda i, bandit=bandit: play(bandit, i), rounds)
-        print(f"After {rounds:,} rounds: {psutil.Process().memory_info().rss / 1e6:.0f} MB")
+        resident = psutil.Process().memory_info().rss / 1e6
+        record("bandit_speed", f"the process's MB after {rounds:,} rounds", resident)
     costs = []
 
     def turn() -> float:
@@ -49,18 +51,18 @@ def main() -> None:
     time_fit(["--env.id=CartPole-v1"], steps := Rounds(500, turn), TURNS)
     theirs, one, batch, early, late = np.transpose(costs)
     for name, values in {
-        "choose, µs": one * 1e6,
-        "choose ÷ MABWiser's": one / theirs,
-        "a row in a batch ÷ MABWiser's choose": batch / theirs,
-        "a round with learning ÷ a fit step": steps.speedups,
+        "µs for `choose` on one row": one * 1e6,
+        "that ÷ MABWiser's LinUCB's": one / theirs,
+        "a row in a batch ÷ MABWiser's one row": batch / theirs,
+        "a round with learning ÷ a `fit` step of `recommended`": steps.speedups,
         "a round after 20,000 ÷ one after 2,000": late / early,
     }.items():
-        print(f"| {name} | {spread(values)} |")
+        record("bandit_speed", name, values)
     for count in (10, 100, 1000):
         many = enndqn.Bandit(count)
         many.learn(rows[:, :20], rng.integers(count, size=len(rows)), rng.random(len(rows)))
         cost = seconds(lambda i, many=many: many.choose(rows[i, :20]))
-        print(f"| choose among {count:,} arms, µs | {cost * 1e6:.0f} |")
+        record("bandit_speed", f"µs for `choose` among {count:,} arms, with 20 columns", cost * 1e6)
 
 
 if __name__ == "__main__":

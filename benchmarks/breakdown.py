@@ -1,4 +1,4 @@
-"""Where the time of an epinet's `fit` step goes."""
+"""Where the time of the default agent's `fit` step goes."""
 
 import time
 from collections import Counter
@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 from unittest import mock
 
+from benchmarks.scores import record
 from benchmarks.timing import Rounds, prepare, time_fit
 from enndqn.agent.algorithm import Algorithm
 from enndqn.callbacks.collector import Collector
@@ -43,14 +44,13 @@ def main() -> None:
     with ExitStack() as patches:
         for name, cls, method in PARTS:
             patches.enter_context(mock.patch.object(cls, method, timed(name, getattr(cls, method))))
-        time_fit(["--config=bsuite/epinet", "--env.id=catch/0"], rounds, count=2)
+        time_fit(["--env.id=CartPole-v1"], rounds, count=2)
     last_round, whole = snapshots[1] - snapshots[0], rounds.ours[1] * rounds.steps * 1e9
-    print("| part | share of a step |\n|---|---|")
     for name, part in [
         *last_round.most_common(),
         ("Lightning's loop and the rest", whole - last_round.total()),
     ]:
-        print(f"| {name} | {part / whole:.0%} |")
+        record("breakdown", name, 100 * part / whole, "Percent")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import psutil
 import torch
 from gymnasium.spaces import Box, Discrete
 
+from benchmarks.scores import record
 from benchmarks.timing import prepare
 from enndqn import Agent
 from enndqn.agent.settings import Settings
@@ -59,9 +60,9 @@ def copies() -> None:
         observations = [spaces.encode(box.sample()) for _ in range(count)]
         return lambda: agent.choose(observations)
 
-    for net in NETWORK_NAMES:
-        few, many = milliseconds(acting(net, 64), acting(net, 256))
-        print(f"{net} acts for 64 and 256 copies in {few:.2f} and {many:.2f} ms: {many / few:.1f}×")
+    costs = (milliseconds(acting(net, 64), acting(net, 256)) for net in NETWORK_NAMES)
+    ratios = [many / few for few, many in costs]
+    record("corners", "acting for 256 copies ÷ for 64, over the paper's six networks", ratios)
 
 
 def filled(observations: Box | Discrete, actions: int, steps: int) -> Agent:
@@ -75,13 +76,13 @@ def filled(observations: Box | Discrete, actions: int, steps: int) -> Agent:
 
 def states() -> None:
     few, many = milliseconds(*(filled(Discrete(n, seed=0), 4, 5000).update for n in (500, 50_000)))
-    print(f"An update with 500 and 50,000 states: {few:.2f} and {many:.2f} ms: {many / few:.1f}×")
+    record("corners", "an update with 50,000 discrete states ÷ with 500", many / few)
 
 
 def actions() -> None:
     resident = psutil.Process().memory_info
     most = peak(lambda: filled(Box(-1, 1, (8,)), 3000, 200).update(), lambda: resident().rss)
-    print(f"With 3,000 actions, the whole process peaks at {most / 1e9:.2f} GB")
+    record("corners", "the process's peak GB with 3,000 actions", most / 1e9)
 
 
 def frames(path: Path, steps: int = 200_000) -> int:
@@ -96,14 +97,16 @@ def frames(path: Path, steps: int = 200_000) -> int:
         if step.finished:
             agent.end_episode(0)
     size = own_memory() - before
-    print(f"{steps:,} random steps of Pong take {size / 1e9:.2f} GB")
-    print(f"Saving peaks at {(peak(lambda: agent.save(path)) - before) / size:.2f} times that")
+    record("corners", f"GB in a replay of {steps:,} random steps of Pong", size / 1e9)
+    most = peak(lambda: agent.save(path)) - before
+    record("corners", "the peak while saving it ÷ its size", most / size)
     return size
 
 
 def loading(path: Path, size: int) -> None:
     before = own_memory()
-    print(f"Loading peaks at {(peak(lambda: Agent.load(path)) - before) / size:.2f} times that")
+    most = peak(lambda: Agent.load(path)) - before
+    record("corners", "the peak while loading it ÷ its size", most / size)
 
 
 def main() -> None:

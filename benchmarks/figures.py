@@ -18,6 +18,7 @@ from enndqn.experiments.report.data import find_runs
 REPORTS = {
     "figure[1-6]_*": ["testbed", "neural_bandit", "neural_bandit_costly", "bsuite_six"],
     "figure[78]_*": ["bsuite_settings", "bsuite_third"],
+    "deep_sea.*": ["deep_sea"],
 }
 STEPS = 2000, 10_000, 50_000  # at which the paper's curves were read
 
@@ -49,9 +50,15 @@ def regrets(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["network", "temperature", "step", "seed", "value", "commit"])
 
 
+def returns(runs: pd.DataFrame) -> pd.DataFrame:
+    names = {"env": "task", "env_steps": "steps", "final_return": "value"}
+    return runs[["env", "env_steps", "seed", "final_return", "commit"]].rename(columns=names)
+
+
 SCORES = {
     "bsuite": (["bsuite_settings", "bsuite_third"], bsuite_scores),
     "mnist": (["bsuite_mnist"], bsuite_scores),
+    "memory": (["memory"], returns),
     "neural_bandit": (["neural_bandit"], regrets),
     "temperature": (["neural_bandit_temperature"], regrets),
 }

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from benchmarks.corners import milliseconds
+from benchmarks.scores import record
 from benchmarks.timing import prepare
 from enndqn import Agent
 from enndqn.envs.spaces import Observation
@@ -38,11 +39,11 @@ def stepping(entries: int, before: int) -> Callable[[], None]:
 def main() -> None:
     prepare()
     early, late = milliseconds(stepping(6, 5000), stepping(6, 1_000_000))
-    print(f"A step after a million ÷ one after 5,000: {late / early:.2f}")
+    record("growth", "a step after a million stored ones ÷ one after 5,000", late / early)
     sizes = 6, 15, 30, 60
     costs = milliseconds(*(stepping(entries, 5000) for entries in sizes))
     for entries, cost in zip(sizes, costs, strict=True):
-        print(f"With {entries} entries: {cost:.2f} ms, or {cost / costs[0]:.2f} times that with 6")
+        record("growth", f"ms for a step with {entries} continuous entries", cost)
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ WITHOUT: dict[str, tuple[dict[str, Any], list[str]]] = {
     ),
     "lazy tables": ({"lazy_tables": False}, ["DeepSea 36"]),
     "decay of the summary": ({"SUMMARY_DECAY": 0}, ["noisy catch, with memory"]),
-    "decay of the gaps": ({"GAP_DECAY": 0}, ["recall", "noisy catch, with memory"]),
+    "decay of the gaps": ({"GAP_DECAY": 0}, ["recall", "noisy catch, with memory", "noisy bandit"]),
     "competing inputs": ({"COMPETITION": 0}, ["distractors"]),
 }
 

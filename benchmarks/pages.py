@@ -5,17 +5,25 @@ its scores are of.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from benchmarks import paper_tables as paper
+from benchmarks.cells import (
+    Rows,
+    by_seed,
+    crossed,
+    interval,
+    margin,
+    number,
+    over_rounds,
+    over_seeds,
+)
 from benchmarks.recommended import DM_CONTROL, TARGETS
 from benchmarks.scores import FOLDER
-from enndqn.experiments.report.data import PUBLISHED, PUBLISHED_BSUITE, in_order
 
 PLACE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.S)
 OTHERS = {
@@ -42,27 +50,16 @@ PUBLISHED_DM_CONTROL = {
     "MR.Q": (853, 287, 56, 617, 965, 230, 806, 648, 891, 17),
     "BRO": (872, 797, 107, 819, 977, 516, 889, 531, 963, 172),
 }
-PUBLISHED_MLP_CURVE = 192, 770, 2205  # total regret at steps 2,000, 10,000 and 50,000
-
-Rows = Iterable[Iterable[Any]]  # the first is the heading
-
-
-def number(value: float) -> str:
-    text = f"{value:,.0f}" if abs(value) >= 30 else f"{value:.{3 if abs(value) >= 10 else 2}g}"
-    return text.replace("-", "−").replace("inf", "never")
-
-
-def by_seed(scores: pd.DataFrame) -> str:
-    return ", ".join(map(number, scores.sort_values("seed").value)) or "not run"
-
-
-def margin(values: pd.Series) -> float:
-    """Half the width of the mean's 95% interval."""
-    return values.sem() * stats.t.ppf(0.975, len(values) - 1)
-
-
-def interval(values: pd.Series) -> str:
-    return number(values.mean()) + (f" ± {number(margin(values))}" if len(values) > 1 else "")
+MEMORY = {
+    "popgym-RepeatFirstEasy-v0": "published: 1.0",
+    "popgym-RepeatPreviousEasy-v0": "published: 1.0",
+    "popgym-PositionOnlyCartPoleEasy-v0": "published: 1.0",
+    "popgym-NoisyPositionOnlyCartPoleEasy-v0": "",
+    "popgym-CountRecallEasy-v0": "published: 0.18",
+    "popgym-RepeatPreviousMedium-v0": "published: −0.32",
+    **dict.fromkeys(("Taxi-v4", "LunarLander-v3", "MiniGrid-DoorKey-5x5-v0"), "needs no memory"),
+}
+TIMINGS = "speed", "breakdown", "scaling", "growth", "corners", "bandit_speed", "startup"
 
 
 def targets(scores: pd.DataFrame) -> Rows:
@@ -114,17 +111,6 @@ def race(scores: pd.DataFrame) -> Rows:
         yield task, runner, *map(", ".join, cells[:2]), ", ".join(cells[2]) * (runner != "enndqn")
 
 
-def crossed(rows: list[str], column: str, cell: Callable[[pd.DataFrame], str]) -> Callable:
-    def table(scores: pd.DataFrame) -> Rows:
-        columns = sorted(scores[column].unique(), key=lambda name: name != "enndqn")
-        yield *map(str.capitalize, rows), *columns
-        for key, own in scores.groupby(rows, sort=False):
-            parts = (own[own[column] == name] for name in columns)
-            yield *key, *(cell(part) if len(part) else "" for part in parts)
-
-    return table
-
-
 def offline(scores: pd.DataFrame) -> Rows:
     returns, times = (scores[scores.measure == name] for name in ("return", "seconds"))
     heading, *rows = crossed(["task", "logs"], "method", by_seed)(returns)
@@ -132,46 +118,22 @@ def offline(scores: pd.DataFrame) -> Rows:
     yield from (heading, *rows, ("Seconds", "", *spans.replace("0 to 0", "")[list(heading[2:])]))
 
 
-def over_seeds(scores: pd.DataFrame) -> str:
-    return interval(scores.value)
-
-
 def own_task(scores: pd.DataFrame) -> Rows:
     yield "Measure", "Each seed"
     yield from ((name, by_seed(own)) for name, own in scores.groupby("measure", sort=False))
 
 
-def bsuite(scores: pd.DataFrame) -> Rows:
-    ours, epinet = (
-        scores[scores.agent.str.startswith(name)].set_index("experiment")
-        for name in ("recommended", "epinet")
-    )
-    published = PUBLISHED_BSUITE[PUBLISHED_BSUITE.index.isin(ours.index)]
-    columns = {
-        "`recommended`": ours.value,
-        "Our `bsuite/epinet`": epinet.value,
-        "Published epinet": published.epinet,
-        "Published bootstrapped DQN": published.boot_dqn,
-    }
-    values, mixed = pd.DataFrame(columns, published.index), ours.commit.nunique() > 1
-    yield "Experiment", "Settings", *["Commit"] * mixed, *columns
-    for name, row in values.iterrows():
-        yield name, ours.settings[name], *[ours.commit[name]] * mixed, *map("{:.2f}".format, row)
-    yield "**Mean**", ours.settings.sum(), *[""] * mixed, *map("{:.2f}".format, values.mean())
+def memory(scores: pd.DataFrame) -> Rows:
+    yield "Task", "Steps", "Each seed", "To compare with"
+    for task, other in MEMORY.items():
+        own = scores[scores.task == task]
+        yield task, number(own.steps.max()), by_seed(own), other
 
 
-def neural_bandit(scores: pd.DataFrame) -> Rows:
-    yield "Network", "Mean", "Median", "Greatest", "Published mean"
-    for name in in_order(scores.network):
-        own = scores.value[(scores.network == name) & (scores.step == scores.step.max())]
-        figures = own.median(), own.max(), PUBLISHED.bandit_regret[name]
-        yield f"`{name}`", interval(own), *map(number, figures)
-
-
-def temperature(scores: pd.DataFrame) -> Rows:
-    heading, *rows = crossed(["temperature"], "step", over_seeds)(scores)
-    yield heading[0], *(f"Step {step:,}" for step in heading[1:])
-    yield from (*rows, ("published", *map(number, PUBLISHED_MLP_CURVE)))
+def timings(scores: pd.DataFrame) -> Rows:
+    yield "Measure", *scores.part.unique()
+    for measure, own in scores.groupby("measure", sort=False):
+        yield measure, *(over_rounds(part) for _, part in own.groupby("part", sort=False))
 
 
 # Each table's file, and its rows.
@@ -181,10 +143,15 @@ TABLES: dict[str, tuple[str, Callable[[pd.DataFrame], Rows]]] = {
     "ingredients": ("ingredients", ingredients),
     "averaging": ("averaging", averaging),
     "race": ("race", race),
-    "bsuite": ("bsuite", bsuite),
-    "mnist": ("mnist", bsuite),
-    "neural_bandit": ("neural_bandit", neural_bandit),
-    "temperature": ("temperature", temperature),
+    "bsuite": ("bsuite", paper.bsuite),
+    "mnist": ("mnist", paper.bsuite),
+    "neural_bandit": ("neural_bandit", paper.neural_bandit),
+    "temperature": ("temperature", paper.temperature),
+    "testbed": ("figure2_testbed", paper.testbed),
+    "six_on_the_bandit": ("figure4_bandit_means", paper.six_on_the_bandit),
+    "six_on_bsuite": ("figure5_bsuite", paper.six_on_bsuite),
+    "memory": ("memory", memory),
+    **dict.fromkeys(TIMINGS, ("timings", timings)),
     "own_task": ("own_task", own_task),
     "copies": ("copies", crossed(["task"], "copies", over_seeds)),
     "offline": ("offline", offline),
@@ -200,9 +167,12 @@ def _listed(*names: str) -> str:
 def table(name: str, folder: Path) -> str:
     file, rows = TABLES[name]
     scores = pd.read_csv(folder / f"{file}.csv", dtype={"commit": str})
+    scores = scores[scores.table == name] if name in TIMINGS else scores
     heading, *lines = (f"| {' | '.join(map(str, row))} |" for row in rows(scores))
     ours = scores[scores.method == "enndqn"] if "method" in scores else scores
-    rule, commits = "|---" * (heading.count("|") - 1) + "|", ours.commit.dropna().unique()
+    ours = ours[ours.agent.str.startswith("recommended")] if "agent" in ours else ours
+    rule = "|---" * (heading.count("|") - 1) + "|"
+    commits = ours.commit.dropna().unique() if "commit" in ours else []
     source = ["", f"Measured at commit {_listed(*commits)}."] if len(commits) else []
     return "\n".join([heading, rule, *lines, *source, ""])
 

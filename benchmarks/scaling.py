@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.timing import Rounds, peer, prepare, spread, time_fit
+from benchmarks.scores import record
+from benchmarks.timing import Rounds, peer, prepare, time_fit
 from enndqn.agent.settings import Settings
 from enndqn.callbacks.checkpointer import Checkpointer
 from enndqn.envs.copies import Copy, Step
@@ -24,7 +25,7 @@ def observation_size() -> None:
         rounds = Rounds(500, yardstick)
         time_fit(["--config=bsuite/epinet", f"--env.id={env_id}"], rounds, count=7)
         costs.append(1 / np.median(rounds.speedups))
-    print(f"A step on DeepSea 50 ÷ one on DeepSea 20: {costs[1] / costs[0]:.2f}")
+    record("scaling", "a step on DeepSea 50 ÷ one on DeepSea 20", costs[1] / costs[0])
 
 
 def run_length() -> None:
@@ -32,14 +33,12 @@ def run_length() -> None:
     rounds = Rounds(1000, peer(CATCH, steps=50))
     run = time_fit([*CATCH, "--env.max_episodes=20000"], rounds, 100)
     for name, part in (("first", slice(10)), ("last", slice(-10, None))):
-        print(
-            f"The {name} tenth of 100,000 steps: {spread(rounds.speedups[part])} × SB3's speed, "
-            f"ending with {rounds.memory[part][-1] / 1e6:,.1f} MB resident"
-        )
+        tenth = f"the {name} tenth of 100,000 steps of catch/0"
+        record("scaling", f"speed ÷ SB3's, in {tenth}", rounds.speedups[part])
+        record("scaling", f"resident MB after {tenth}", rounds.memory[part][-1] / 1e6)
     (saver,) = (each for each in run.trainer.checkpoint_callbacks if isinstance(each, Checkpointer))
-    print(
-        f"Checkpoints: {saver.seconds_saving / (sum(rounds.ours) * rounds.steps):.2%} of that run"
-    )
+    share = saver.seconds_saving / (sum(rounds.ours) * rounds.steps)
+    record("scaling", "percent of that run spent on checkpoints", 100 * share)
 
 
 def large_replay(transitions: int = 1_000_000) -> None:
@@ -56,10 +55,8 @@ def large_replay(transitions: int = 1_000_000) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         checkpoints.write(checkpoints.pack(replay.state_dict()), path := Path(scratch, "replay"))
         saved = path.stat().st_size
-    print(
-        f"{transitions:,} DeepSea 100 transitions: {grown / 1e6:.0f} MB in memory, "
-        f"{saved / 1e6:.0f} MB saved"
-    )
+    for place, size in (("memory", grown), ("a checkpoint", saved)):
+        record("scaling", f"MB of {transitions:,} DeepSea 100 transitions in {place}", size / 1e6)
 
 
 if __name__ == "__main__":

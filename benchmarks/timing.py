@@ -128,8 +128,3 @@ def time_fit(flags: list[str], rounds: Rounds, count: int) -> Run:
                 f"--trainer.default_root_dir={Path(scratch, 'run')}",
             ]
         )
-
-
-def spread(values: Any, digits: int = 2) -> str:
-    """The median, with the least and the greatest."""
-    return "{:,.{d}f} ({:,.{d}f} to {:,.{d}f})".format(*np.quantile(values, [0.5, 0, 1]), d=digits)

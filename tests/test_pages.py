@@ -25,6 +25,22 @@ def test_a_table_has_means_with_intervals_and_names_its_commits():
     ]
 
 
+def test_a_timing_takes_the_place_of_the_last_and_shows_its_range(monkeypatch):
+    monkeypatch.setattr(scores, "FOLDER", Path())
+    monkeypatch.setattr(scores, "commit", lambda: "0012345")
+    for table, measure, rounds in [
+        *(("growth", "a", [7, 8]), ("growth", "b", 1234.4), ("scaling", "a", 5)),
+        ("growth", "a", [3, 1, 20]),
+    ]:
+        scores.record(table, measure, rounds)
+    assert pages.table("growth", Path()).splitlines()[2:] == [
+        "| a | 3.00 (1.00 to 20) |",
+        "| b | 1,234 |",
+        "",
+        "Measured at commit 0012345.",
+    ]
+
+
 def test_bsuite_names_each_experiments_commit_until_they_agree():
     def rows(commit):
         Path("bsuite.csv").write_text(

@@ -1,6 +1,7 @@
 """Changes to a task that leave its best policy as it is should leave its learning so too."""
 
 import math
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -100,6 +101,16 @@ def test_among_costs_a_reward_that_ends_an_episode_early_is_the_goal(usual, last
     scale = scale_after([usual] * 200, bear_outliers=True)
     scale.observe(last, terminated)
     assert scale.units.unit == unit
+
+
+def test_a_goal_that_one_rank_finds_sets_the_unit_of_another():
+    finder, other = (scale_after([-0.1] * 200, bear_outliers=True) for _ in range(2))
+    finder.observe(100, True)
+    other.observe(-0.1)
+    sent = []
+    finder.pool(SimpleNamespace(maximum=lambda own: sent.append(own) or own))
+    other.pool(SimpleNamespace(maximum=sent[0].maximum))
+    assert other.units.unit == 100
 
 
 def test_a_goal_outlasts_a_resume():

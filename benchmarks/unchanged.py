@@ -1,0 +1,75 @@
+"""Whether older commits' scores stand: short runs there and at HEAD must end bit for bit alike.
+
+The runs are a sample of the kinds of task, and cannot show a change that acts only late in one.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from hashlib import sha256
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+STEPS = 2000
+RUNS = {
+    "numbers, with settling": "--env.id LunarLander-v3 --model.settle_after 100",
+    "categories and masks": "--env.id Taxi-v4",
+    "sparse inputs": "--env.id deep_sea/20",
+    "costs": "--env.id MountainCarContinuous-v0",
+    "continuous actions": "--env.id Hopper-v5",
+    "a grid": "--env.id MinAtar/Breakout-v1 --config minatar",
+    "memory": "--env.id catch_noise/8 --model.memory true",
+    "the paper's epinet": "--env.id catch/0 --config bsuite/epinet",
+}
+
+
+def unpack(commit: str, folder: Path) -> None:
+    """The package, laid out as in a wheel."""
+    subprocess.run(["git", "archive", "-o", folder / "all.tar", commit], cwd=ROOT, check=True)
+    shutil.unpack_archive(folder / "all.tar", folder, filter="data")
+    for name in ("envs", "callbacks", "configs"):
+        (folder / name).rename(folder / "enndqn" / name)
+
+
+def fingerprints(commit: str) -> dict[str, str]:
+    """It needs a process that has not yet imported the package."""
+    with tempfile.TemporaryDirectory() as folder:
+        unpack(commit, Path(folder))
+        sys.path.insert(0, folder)
+        import enndqn
+        from enndqn.experiments.fit.run import fit
+
+        assert enndqn.__file__.startswith(folder)
+        found = {}
+        for number, (name, flags) in enumerate(RUNS.items()):
+            limits = f"--trainer.max_steps={STEPS}", f"--trainer.default_root_dir={folder}/{number}"
+            found[name] = fit(
+                [*flags.split(), *limits]
+            ).module.agent.learner.weights.online.detach()
+        bandit, rng = enndqn.Bandit(4), np.random.default_rng(0)
+        for row in (rows := rng.normal(size=(STEPS // 4, 5))):
+            arm = bandit.choose(row)
+            bandit.learn(row, arm, row[arm] + rng.normal() > 0)
+        found["the bandit"] = bandit.predict(rows).mean
+    return {name: sha256(np.asarray(each).tobytes()).hexdigest() for name, each in found.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commits", nargs="+")
+    commits = parser.parse_args().commits
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        now, *earlier = pool.map(fingerprints, ["HEAD", *commits])
+    for commit, then in zip(commits, earlier, strict=True):
+        changed = [name for name in now if now[name] != then[name]]
+        print(f"Changed since {commit}: {'; '.join(changed) or 'nothing'}")
+
+
+if __name__ == "__main__":
+    main()
