@@ -27,7 +27,7 @@ from benchmarks.scores import FOLDER
 
 PLACE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.S)
 OTHERS = {
-    "DeepSea 50": "our `bsuite/epinet`: 2,893",
+    "DeepSea 50": "our `bsuite/epinet`: 1,715",
     "DeepSea 100": "HyperAgent: a mean of 2,890",
     "CliffWalking": "the best possible: −13",
     "CartPole": "RL Zoo's DQN: 500",
@@ -172,7 +172,7 @@ def table(name: str, folder: Path) -> str:
     ours = scores[scores.method == "enndqn"] if "method" in scores else scores
     ours = ours[ours.agent.str.startswith("recommended")] if "agent" in ours else ours
     rule = "|---" * (heading.count("|") - 1) + "|"
-    commits = ours.commit.dropna().unique() if "commit" in ours else []
+    commits = ours.commit.dropna().str.split(" and ").explode().unique() if "commit" in ours else []
     source = ["", f"Measured at commit {_listed(*commits)}."] if len(commits) else []
     return "\n".join([heading, rule, *lines, *source, ""])
 

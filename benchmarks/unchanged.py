@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from hashlib import sha256
 from multiprocessing import get_context
 from pathlib import Path
@@ -43,20 +44,22 @@ def fingerprints(commit: str) -> dict[str, str]:
         unpack(commit, Path(folder))
         sys.path.insert(0, folder)
         import enndqn
+        from enndqn.errors import UserError
         from enndqn.experiments.fit.run import fit
 
         assert enndqn.__file__.startswith(folder)
         found = {}
         for number, (name, flags) in enumerate(RUNS.items()):
             limits = f"--trainer.max_steps={STEPS}", f"--trainer.default_root_dir={folder}/{number}"
-            found[name] = fit(
-                [*flags.split(), *limits]
-            ).module.agent.learner.weights.online.detach()
-        bandit, rng = enndqn.Bandit(4), np.random.default_rng(0)
-        for row in (rows := rng.normal(size=(STEPS // 4, 5))):
-            arm = bandit.choose(row)
-            bandit.learn(row, arm, row[arm] + rng.normal() > 0)
-        found["the bandit"] = bandit.predict(rows).mean
+            with suppress(*[UserError] * (commit != "HEAD")):  # It may lack a setting.
+                run = fit([*flags.split(), *limits, "--trainer.enable_progress_bar=false"])
+                found[name] = run.module.agent.learner.weights.online.detach()
+        for name, linear in {"the bandit": True, "the bandit's network": False}.items():
+            bandit, rng = enndqn.Bandit(4, linear=linear), np.random.default_rng(0)
+            for row in (rows := rng.normal(size=(STEPS // 4, 5))):
+                arm = bandit.choose(row)
+                bandit.learn(row, arm, row[arm] + rng.normal() > 0)
+            found[name] = bandit.predict(rows).mean
     return {name: sha256(np.asarray(each).tobytes()).hexdigest() for name, each in found.items()}
 
 
@@ -67,7 +70,7 @@ def main() -> None:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         now, *earlier = pool.map(fingerprints, ["HEAD", *commits])
     for commit, then in zip(commits, earlier, strict=True):
-        changed = [name for name in now if now[name] != then[name]]
+        changed = [name for name in now if now[name] != then.get(name)]
         print(f"Changed since {commit}: {'; '.join(changed) or 'nothing'}")
 
 
