@@ -13,8 +13,10 @@ from contextlib import suppress
 from hashlib import sha256
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete, Space
 
 ROOT = Path(__file__).parent.parent
 STEPS = 2000
@@ -38,6 +40,29 @@ def unpack(commit: str, folder: Path) -> None:
         (folder / name).rename(folder / "enndqn" / name)
 
 
+def _predictions(bandit: Any) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    for row in (rows := rng.normal(size=(STEPS // 4, 5))):
+        arm = bandit.choose(row)
+        bandit.learn(row, arm, row[arm] + rng.normal() > 0)
+    return bandit.predict(rows).mean
+
+
+def _from_logs(agent: Any, actions: Space) -> np.ndarray:
+    seen = np.random.default_rng(0).uniform(-1, 1, (STEPS + 1, 5))
+    agent.add_transitions(
+        observations=seen[:-1],
+        actions=np.array([actions.sample() for _ in range(STEPS)]),
+        rewards=seen[1:, 0],
+        next_observations=seen[1:],
+        terminations=seen[1:, 1] > 0.9,
+        truncations=np.zeros(STEPS, bool),
+    )
+    for _ in range(STEPS):
+        agent.update()
+    return agent.learner.weights.online.detach().numpy()
+
+
 def fingerprints(commit: str) -> dict[str, str]:
     """It needs a process that has not yet imported the package."""
     with tempfile.TemporaryDirectory() as folder:
@@ -54,12 +79,11 @@ def fingerprints(commit: str) -> dict[str, str]:
             with suppress(*[UserError] * (commit != "HEAD")):  # It may lack a setting.
                 run = fit([*flags.split(), *limits, "--trainer.enable_progress_bar=false"])
                 found[name] = run.module.agent.learner.weights.online.detach()
-        for name, linear in {"the bandit": True, "the bandit's network": False}.items():
-            bandit, rng = enndqn.Bandit(4, linear=linear), np.random.default_rng(0)
-            for row in (rows := rng.normal(size=(STEPS // 4, 5))):
-                arm = bandit.choose(row)
-                bandit.learn(row, arm, row[arm] + rng.normal() > 0)
-            found[name] = bandit.predict(rows).mean
+        found["the bandit"] = _predictions(enndqn.Bandit(4))
+        found["the bandit's network"] = _predictions(enndqn.Bandit(4, linear=False))
+        for actions in (Discrete(3, seed=0), Box(-1, 1, (2,), seed=0)):
+            agent = enndqn.Agent(Box(-1, 1, (5,)), actions)
+            found[f"logs of {type(actions).__name__} actions"] = _from_logs(agent, actions)
     return {name: sha256(np.asarray(each).tobytes()).hexdigest() for name, each in found.items()}
 
 

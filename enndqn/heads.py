@@ -17,8 +17,9 @@ from torch import Tensor
 
 FINE = 64  # entries from one level to the next, among which an exploring agent chooses
 COARSE = 4  # and a logged entry's rivals, at midpoints so that an even logger pulls nowhere
-# Of the shortfall's gradient, on the best entry's value. In full, each step would seem to earn the
-# margin. With none, a best entry that the logs lack would stay the best.
+# Of the shortfall's gradient, on a discrete entry's best value. In full, each step would seem to
+# earn the margin. With none, a best entry that the logs lack would stay the best. A continuous
+# entry needs it all, or its peak strays from the logs and the values grow without end.
 BEST_SHARE = 0.2
 
 
@@ -88,9 +89,9 @@ class Heads:
         for entries, outputs, count, continuous in self._runs:
             own, taken = q[..., outputs].unflatten(-1, (-1, count)), actions[..., entries, None]
             levels = rivals = torch.arange(count, device=q.device)
-            top = level_weight(best[..., entries, None], levels, continuous)
-            moved = ((own - own.detach()) * top).sum(-1, keepdim=True)
-            own = own - (1 - BEST_SHARE) * top * moved / top.square().sum(-1, keepdim=True)
+            if not continuous:
+                top = level_weight(best[..., entries, None], levels, continuous)
+                own = own - (1 - BEST_SHARE) * top * (own - own.detach())
             value = (own * level_weight(taken, levels, continuous)).sum(-1, keepdim=True)
             if continuous:
                 rivals = torch.arange(0.5, (count - 1) * COARSE, device=q.device) / COARSE

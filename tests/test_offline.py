@@ -31,6 +31,24 @@ def test_the_shortfall_is_how_far_the_rivals_reach_past_a_margin():
     )
 
 
+def test_the_pull_spares_a_discrete_best_and_moves_a_continuous_one_in_full():
+    def gradient(continuous):
+        q = torch.tensor([[0.0, 0.0, 3.0]], requires_grad=True)
+        Heads(((3, continuous),)).shortfall(q, torch.zeros(1, 1), None).backward()
+        return q.grad[0].tolist()
+
+    assert gradient(False) == pytest.approx([-2 / 3, 1 / 3, 0.2 / 3])
+    assert sum(gradient(True)) == pytest.approx(0, abs=1e-6)  # What it lowers, it raises elsewhere.
+
+
+@pytest.mark.slow
+def test_a_noisy_pilots_logs_give_a_policy_that_lands():
+    pytest.importorskip("Box2D")
+    from benchmarks import offline
+
+    assert offline.measure("LunarLanderContinuous-v3", "poor", offline.ours, 100)["return"] > 150
+
+
 def cartpole_table(steps):
     """A controller that never falls. Each episode's last row is its last observation."""
     env, rows = gymnasium.make("CartPole-v1"), []

@@ -77,7 +77,7 @@ def shortfall_backward(
         levels, continuous, taken = heads[j, 0], heads[j, 1], actions[j]
         rivals = (levels - 1) * COARSE if continuous else levels
         value, raised, share = zero, zero, d_shortfall * (1 / (rivals * len(heads)))
-        moved, size = zero, zero  # the gradient along the best entry's weights, and their square
+        moved = zero  # the gradient by the best entry's value
         for level in range(levels):
             value = fma(level_weight(taken, level, continuous), q[start + level], value)
         for rival in range(rivals):
@@ -96,13 +96,10 @@ def shortfall_backward(
                 moved = fma(level_weight(best[j], level, continuous), d_level, moved)
             raised += push
         for level in range(levels):
-            top, d_level = (
-                level_weight(best[j], level, continuous),
-                level_weight(taken, level, continuous) * raised,
-            )
+            d_level = level_weight(taken, level, continuous) * raised
             d_q[start + level] -= d_level
-            moved, size = moved - top * d_level, fma(top, top, size)
-        moved = moved / size * (1 - BEST_SHARE)
-        for level in range(levels):
-            d_q[start + level] -= level_weight(best[j], level, continuous) * moved
+            moved -= level_weight(best[j], level, continuous) * d_level
+        held_back = moved * (1 - BEST_SHARE)
+        for level in range(0 if continuous else levels):
+            d_q[start + level] -= level_weight(best[j], level, continuous) * held_back
         start += levels
