@@ -124,7 +124,8 @@ def test_it_finds_the_umbrella_among_fifty_distractions():
 
 @pytest.mark.slow
 def test_it_does_not_unlearn_a_long_task_whose_gaps_are_small():
-    fit("run", "--env.id cartpole/0 --model.memory true --trainer.max_steps 300000")
+    whole = "--model.replay_size 300000"  # Falls that leave the replay are tried again.
+    fit("run", f"--env.id cartpole/0 --model.memory true {whole} --trainer.max_steps 300000")
     assert episodes("run").regret[-100:].mean() < 150  # of 1,000
 
 
