@@ -13,10 +13,10 @@ import torch
 
 import enndqn
 from enndqn import Agent, UserError
-from enndqn.agent import algorithm
 from enndqn.agent.naming import introduce, name_of
 from enndqn.agent.settings import Settings
 from enndqn.exploration import UCB
+from enndqn.learning import noise
 from tests.driving import QUICK, ROOT, SMALL, fit, python, train
 from tests.toy_networks import Counted, Features, Known, Restless
 
@@ -97,7 +97,7 @@ def through_a_file(agent, **settings):
     ],
 )
 def test_a_loop_continues_exactly_from_a_file_saved_between_any_two_calls(settings, monkeypatch):
-    monkeypatch.setattr(algorithm, "NOISE_PERIOD", 3)  # so that so short a run settles
+    monkeypatch.setattr(noise, "PERIOD", 3)  # so that so short a run settles
     unbroken, losses = drive(*make(**settings), 28)
     broken, again = drive(*make(**settings), 28, through_a_file)
     assert again == losses
