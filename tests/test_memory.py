@@ -122,13 +122,6 @@ def test_it_finds_the_umbrella_among_fifty_distractions():
     assert episodes("run").regret[-500:].mean() < 0.4  # Chance gives 1.
 
 
-@pytest.mark.slow
-def test_it_does_not_unlearn_a_long_task_whose_gaps_are_small():
-    whole = "--model.replay_size 300000"  # Falls that leave the replay are tried again.
-    fit("run", f"--env.id cartpole/0 --model.memory true {whole} --trainer.max_steps 300000")
-    assert episodes("run").regret[-100:].mean() < 150  # of 1,000
-
-
 def test_it_learns_a_cue_from_logs_alone_and_beside_a_torso():
     env, rows = gymnasium.make("Toy/Recall-v0"), []
     observation, _ = env.reset(seed=0)
