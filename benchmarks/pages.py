@@ -77,7 +77,7 @@ def dm_control(scores: pd.DataFrame) -> Rows:
     yield "Task", "Each seed", *PUBLISHED_DM_CONTROL
     for name, *published in zip(DM_CONTROL, *PUBLISHED_DM_CONTROL.values(), strict=True):
         yield name, by_seed(scores[scores.task == f"dm_control {name}"]), *published
-    seeds = scores[scores.task.str.startswith("dm_control")].groupby("seed").value
+    seeds = scores.groupby("seed").value
     whole = seeds.mean()[seeds.size() == len(DM_CONTROL)].reset_index()
     yield "**Mean**", by_seed(whole), *map(number, map(np.mean, PUBLISHED_DM_CONTROL.values()))
 
@@ -167,7 +167,10 @@ def _listed(*names: str) -> str:
 def table(name: str, folder: Path) -> str:
     file, rows = TABLES[name]
     scores = pd.read_csv(folder / f"{file}.csv", dtype={"commit": str})
-    scores = scores[scores.table == name] if name in TIMINGS else scores
+    if file == "timings":
+        scores = scores[scores.table == name]
+    elif file == "targets":
+        scores = scores[scores.task.str.startswith("dm_control") == (name == "dm_control")]
     heading, *lines = (f"| {' | '.join(map(str, row))} |" for row in rows(scores))
     ours = scores[scores.method == "enndqn"] if "method" in scores else scores
     ours = ours[ours.agent.str.startswith("recommended")] if "agent" in ours else ours

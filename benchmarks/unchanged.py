@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from hashlib import sha256
 from multiprocessing import get_context
 from pathlib import Path
@@ -76,9 +75,12 @@ def fingerprints(commit: str) -> dict[str, str]:
         found = {}
         for number, (name, flags) in enumerate(RUNS.items()):
             limits = f"--trainer.max_steps={STEPS}", f"--trainer.default_root_dir={folder}/{number}"
-            with suppress(*[UserError] * (commit != "HEAD")):  # It may lack a setting.
+            try:
                 run = fit([*flags.split(), *limits, "--trainer.enable_progress_bar=false"])
                 found[name] = run.module.agent.learner.weights.online.detach()
+            except UserError:  # An older commit may lack a setting, which counts as a change.
+                if commit == "HEAD":
+                    raise
         found["the bandit"] = _predictions(enndqn.Bandit(4))
         found["the bandit's network"] = _predictions(enndqn.Bandit(4, linear=False))
         for actions in (Discrete(3, seed=0), Box(-1, 1, (2,), seed=0)):
