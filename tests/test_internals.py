@@ -90,7 +90,8 @@ def watched(module, lean, **options):
     seen = []
 
     def look(trainer, module, *arguments):
-        module.log("looks", len(seen))
+        if trainer.global_step > 1:  # so that the first steps have nothing to log
+            module.log("looks", len(seen))
         seen.append(repr((arguments, trainer.callback_metrics, trainer.fit_loop.state_dict())))
 
     for steps, path in (4, None), (7, "end.ckpt"):

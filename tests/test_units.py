@@ -35,6 +35,15 @@ def test_numbers_are_standardised_and_constants_are_0_but_flags_and_pixels_pass(
     torch.testing.assert_close(scale.of_inputs(x[:, :3]), expected[:, :3])
 
 
+def test_the_replay_and_an_export_scale_alike_around_a_flag_and_at_an_overflow():
+    scale = fitted(torch.tensor([[1e-9, 0, -5], [3e-9, 1, 9]]))
+    x = torch.tensor([[2.5e-9, 1, -40], [-1e38, 0, 2]])
+    with np.errstate(over="ignore"):
+        scaled = scale.of_inputs(x)
+    assert scaled[1].tolist() == pytest.approx([-3 * math.log(1e30), 0, 0])
+    torch.testing.assert_close(scaled, scale(x))
+
+
 def test_an_input_that_is_mostly_0_keeps_its_0():
     scale = fitted(torch.tensor([[0.0]] * 8 + [[50.0]] * 2))
     assert scale(torch.tensor([[0.0], [50]])).ravel().tolist() == pytest.approx(

@@ -17,12 +17,14 @@ UNREAD = 1e-30  # the gain of an input that has been constant so far
 INPUT_LIMIT = 3.0  # times the largest usual input. Past it, inputs approach twice that.
 OUTLIERS = 0.02  # the share at each end of a sample that gives way to the next value
 FOLLOWS = 8.0  # The scale follows the sample with a lag of 1 / FOLLOWS of all its steps.
+# NumPy would convert a Python float at every call, which takes as long as the arithmetic.
+_SPREAD, _ONE, _HUGE = (np.array(each, np.float32) for each in (SPREAD, 1, 1e30))
 
 
 def is_due(before: int, steps: int) -> bool:
     """For a new fit: whenever the steps have grown by 4%, or by 4,096."""
-    stages = ((int(16 * math.log2(each or 1)), each >> 12) for each in (before, steps))
-    return next(stages) != next(stages)
+    grown = int(16 * math.log2(before or 1)) != int(16 * math.log2(steps or 1))
+    return grown or before >> 12 != steps >> 12
 
 
 class ObservationScale(nn.Module):
@@ -75,17 +77,18 @@ class ObservationScale(nn.Module):
 
     def _refresh(self, *_: object) -> None:
         self._limit = float(getattr(self, "limit", math.inf))
-        self._arrays = self.mean.cpu().numpy().copy(), self.gain.cpu().numpy().copy()
-        (scaled,) = self._arrays[1].nonzero()
-        self.standardises = bool(len(scaled))
+        self._arrays = mean, gain = self.mean.cpu().numpy().copy(), self.gain.cpu().numpy().copy()
         # A memory's summary and any flags may be most of the inputs, and pass as they are.
-        self._span = slice(scaled[0], scaled[-1] + 1) if self.standardises else slice(0)
+        (columns,) = gain.nonzero()
+        self._scaled, self.standardises = (columns, mean[columns], gain[columns]), len(columns) > 0
 
     def forward(self, x: Tensor) -> Tensor:
         """[..., inputs], as an export can trace it."""
         width = len(self.mean)
         if self.standardises:
-            numbers = _standardised(torch, x[..., :width], self.mean, self.gain)
+            standard = (x[..., :width] - self.mean) * self.gain
+            tamed = SPREAD * standard.sign() * (1 + standard.abs().clip(max=1e30)).log()
+            numbers = torch.where(self.gain > 0, tamed, x[..., :width])
             x = torch.cat([numbers, x[..., width:]], dim=-1) if x.shape[-1] > width else numbers
         return x if self._limit == math.inf else _squeezed(torch, x, self._limit)
 
@@ -102,7 +105,8 @@ class ObservationScale(nn.Module):
             return Sparse(x.columns, torch.from_numpy(self._within_limit(values)))
         # Each centred input gets a slot for what 0 becomes, and a stored value adds the rest.
         zero, (centred,) = self._of_array(0 * mean), (mean * gain).nonzero()
-        values = self._within_limit(_standardised(np, values, mean[columns], gain[columns]))
+        tamed = _standardised(values, mean[columns], gains := gain[columns])
+        values = self._within_limit(np.where(gains > 0, tamed, values))
         values -= zero[columns]
         slots = zip((centred, zero[centred]), (columns, values), strict=True)
         parts = (np.hstack([np.tile(first, (len(rest), 1)), rest]) for first, rest in slots)
@@ -110,8 +114,8 @@ class ObservationScale(nn.Module):
 
     def _of_array(self, x: np.ndarray) -> np.ndarray:
         if self.standardises:
-            (mean, gain), span, x = self._arrays, self._span, x.copy()
-            x[..., span] = _standardised(np, x[..., span], mean[span], gain[span])
+            (columns, mean, gain), x = self._scaled, x.copy()
+            x[..., columns] = _standardised(x[..., columns], mean, gain)
         return self._within_limit(x)
 
     def _within_limit(self, x: np.ndarray) -> np.ndarray:
@@ -152,9 +156,8 @@ def _squeezed(library: Any, x: Any, limit: float) -> Any:
     return library.where(size > limit, library.where(x < 0, -outer, outer), x)
 
 
-def _standardised(library: Any, x: Any, mean: Any, gain: Any) -> Any:
-    """The logarithm tames states far from those seen so far."""
+def _standardised(x: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """As in `forward`. The logarithm tames states far from those seen so far."""
     standard = (x - mean) * gain
-    size = library.log(1 + abs(standard).clip(max=1e30))  # NumPy's log1p is not vectorised.
-    tamed = SPREAD * library.sign(standard) * size
-    return library.where(gain > 0, tamed, x)
+    size = np.log(_ONE + np.minimum(abs(standard), _HUGE))  # NumPy's log1p is not vectorised.
+    return np.copysign(_SPREAD * size, standard)

@@ -103,9 +103,11 @@ class LeanLoop(_TrainingEpochLoop):
         module.training_step(batch, index)
         progress.increment_processed()
         call._call_callback_hooks(trainer, "on_train_batch_end", {}, batch, index)
-        logs.on_batch_end()
         progress.increment_completed()
-        logs.update_train_step_metrics()
+        if self._results:  # which is empty until something calls `log`
+            logs.on_batch_end()
+            logs.update_train_step_metrics()
+        self._results.batch = None
 
     def on_advance_end(self, data_fetcher: Any) -> None:
         trainer = self.trainer
