@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from enndqn.errors import UserError
+from enndqn.storage.files import PARTIAL
 from tests.driving import (
     QUICK,
     assert_same_run,
@@ -63,10 +64,8 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(number, flags):
 
 @pytest.mark.slow
 def test_twenty_kills_end_with_the_unbroken_runs_files():
-    flags = f"{CATCH} --env.max_episodes 250 --checkpoint.every_n_steps 25"
-    flags += " --trainer.enable_progress_bar false"
+    flags = f"{CATCH} --checkpoint.every_n_steps 25 --trainer.enable_progress_bar false"
     line, rng = f"fit {flags} --trainer.default_root_dir run --ckpt_path last", random.Random(0)
-    fit("unbroken", flags)
     for kill in range(20):
         goal = rows_written("run") + 1
         process = start(line)
@@ -75,8 +74,7 @@ def test_twenty_kills_end_with_the_unbroken_runs_files():
         elif kill % 5 == 1:  # as near as can be to the middle of a write
             wait_until(
                 lambda goal=goal: (
-                    rows_written("run") > goal
-                    and Path("run/checkpoints/.last.ckpt.partial").exists()
+                    rows_written("run") > goal and any(Path("run/checkpoints").glob(PARTIAL))
                 )
             )
         else:
@@ -85,8 +83,10 @@ def test_twenty_kills_end_with_the_unbroken_runs_files():
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
+    end = f"--env.max_episodes {rows_written('run') + 20}"  # Only now, or a quick run would end.
+    fit("unbroken", f"{flags} {end}")
     assert 0 < checkpoint("run")["global_step"] < summary("unbroken")["updates"]
-    cli(line)
+    cli(f"{line} {end}")
     assert_same_run("unbroken", "run")
     assert curves("unbroken") == curves("run")
     for name in ("config.yaml", "bsuite.csv"):
