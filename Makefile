@@ -42,6 +42,7 @@ lint: .venv/.installed-dev
 benchmark: .venv/.installed-benchmark
 	for name in speed race breakdown scaling growth corners startup bandit_speed; do $(BIN)/python -m benchmarks.$$name || exit; done
 	$(BIN)/python -m benchmarks.speed recommended:CartPole-v1 --hidden '[256,256,256]' --rounds 3
+	$(BIN)/python -m benchmarks.bandit_logs long_log
 	$(BIN)/python -m benchmarks.pages
 
 # One update compiles the kernel, which each of pytest's workers would otherwise do at once.

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 import enndqn
-from benchmarks.scores import Scores
+from benchmarks.scores import Scores, record
 
 LOGS, ARMS = 100, 4
 
@@ -54,7 +54,9 @@ def long_log() -> None:
     bandit.learn(pd.DataFrame(rows, copy=False), *outcomes)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     value, best = true_value(bandit, rng, 20), chances(rows).max(1).mean()
-    print(f"{seconds:.0f} s and {peak / 1e6:.2f} GB. It sells {value:.4f} of at most {best:.4f}.")
+    record("long_log", "seconds on one core", seconds)
+    record("long_log", "the process's peak GB", peak / 1e6)
+    record("long_log", "its sales ÷ the most that any policy makes", value / best)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,12 @@ def regrets(runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["network", "temperature", "step", "seed", "value", "commit"])
 
 
+def regrets_by_l2(runs: pd.DataFrame) -> pd.DataFrame:
+    table = runs.assign(network=runs.enn, l2=runs.agent.str.partition("l2=")[2].astype(float))
+    table = table.rename(columns={"total_regret": "value"}).sort_values(["network", "l2", "seed"])
+    return table[["network", "l2", "seed", "value", "commit"]]
+
+
 def returns(runs: pd.DataFrame) -> pd.DataFrame:
     names = {"env": "task", "env_steps": "steps", "final_return": "value"}
     return runs[["env", "env_steps", "seed", "final_return", "commit"]].rename(columns=names)
@@ -61,6 +67,7 @@ SCORES = {
     "memory": (["memory"], returns),
     "neural_bandit": (["neural_bandit"], regrets),
     "temperature": (["neural_bandit_temperature"], regrets),
+    "l2": (["neural_bandit_l2"], regrets_by_l2),
 }
 
 

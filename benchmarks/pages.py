@@ -59,7 +59,16 @@ MEMORY = {
     "popgym-RepeatPreviousMedium-v0": "published: −0.32",
     **dict.fromkeys(("Taxi-v4", "LunarLander-v3", "MiniGrid-DoorKey-5x5-v0"), "needs no memory"),
 }
-TIMINGS = "speed", "breakdown", "scaling", "growth", "corners", "bandit_speed", "startup"
+TIMINGS = (
+    "speed",
+    "breakdown",
+    "scaling",
+    "growth",
+    "corners",
+    "bandit_speed",
+    "long_log",
+    "startup",
+)
 
 
 def targets(scores: pd.DataFrame) -> Rows:
@@ -123,6 +132,14 @@ def own_task(scores: pd.DataFrame) -> Rows:
     yield from ((name, by_seed(own)) for name, own in scores.groupby("measure", sort=False))
 
 
+def coverage(scores: pd.DataFrame) -> Rows:
+    logs = scores.pivot(index="seed", columns="measure", values="value")
+    yield "Rows", "Intervals that cover the true value", "Their width", "The estimate's error"
+    for kind in ("learned", "new"):
+        covered, width, error = (logs[f"{x} on {kind} rows"] for x in ("covered", "width", "error"))
+        yield kind, f"{covered.sum():.0f} of {len(logs)}", number(width.mean()), interval(error)
+
+
 def memory(scores: pd.DataFrame) -> Rows:
     yield "Task", "Steps", "Each seed", "To compare with"
     for task, other in MEMORY.items():
@@ -147,6 +164,7 @@ TABLES: dict[str, tuple[str, Callable[[pd.DataFrame], Rows]]] = {
     "mnist": ("mnist", paper.bsuite),
     "neural_bandit": ("neural_bandit", paper.neural_bandit),
     "temperature": ("temperature", paper.temperature),
+    "l2": ("l2", paper.l2),
     "testbed": ("figure2_testbed", paper.testbed),
     "six_on_the_bandit": ("figure4_bandit_means", paper.six_on_the_bandit),
     "six_on_bsuite": ("figure5_bsuite", paper.six_on_bsuite),
@@ -156,6 +174,7 @@ TABLES: dict[str, tuple[str, Callable[[pd.DataFrame], Rows]]] = {
     "copies": ("copies", crossed(["task"], "copies", over_seeds)),
     "offline": ("offline", offline),
     "bandit": ("bandit", crossed(["table"], "method", over_seeds)),
+    "bandit_coverage": ("bandit_coverage", coverage),
     "bandit_noisy": ("bandit_noisy", crossed(["task"], "method", over_seeds)),
 }
 

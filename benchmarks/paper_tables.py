@@ -4,6 +4,7 @@ import pandas as pd
 
 from benchmarks.cells import Rows, crossed, interval, number, over_seeds
 from enndqn.experiments.report.data import PUBLISHED, PUBLISHED_BSUITE, in_order
+from enndqn.settings import configs
 
 # Total regret at steps 2,000, 10,000 and 50,000.
 PUBLISHED_MLP_CURVE = 192, 770, PUBLISHED.bandit_regret["mlp"]
@@ -55,6 +56,15 @@ def neural_bandit(scores: pd.DataFrame) -> Rows:
         own = scores.value[(scores.network == name) & (scores.step == scores.step.max())]
         figures = own.median(), own.max(), PUBLISHED.bandit_regret[name]
         yield f"`{name}`", interval(own), *map(number, figures)
+
+
+def l2(scores: pd.DataFrame) -> Rows:
+    yield "`model.l2`", *map(number, sorted(scores.l2.unique()))
+    for name in in_order(scores.network):
+        runs = scores[scores.network == name].pivot(index="seed", columns="l2", values="value")
+        own = configs.read(f"neural_bandit/{name}")["model"]["l2"]
+        changes = runs.sub(runs[own], axis=0).apply(interval)
+        yield f"`{name}`", *changes.where(changes.index != own, f"**{number(runs[own].mean())}**")
 
 
 def temperature(scores: pd.DataFrame) -> Rows:
