@@ -28,11 +28,13 @@ class Widening(NamedTuple):
     share: float
     limit: float  # for each entry; 0 if none
 
-    def undone(self, values: Tensor, q: Tensor, best: Tensor, heads: Heads) -> Tensor:
+    def undone(
+        self, values: Tensor, q: Tensor, legal: Tensor | None, best: Tensor, heads: Heads
+    ) -> Tensor:
         """Some actions' values [..., actions], given all the outputs and the best value [...]."""
         if not self.share:
             return values
-        gaps, spread = best[..., None] - values, heads.spread(q, best)[..., None]
+        gaps, spread = best[..., None] - values, heads.spread(q, best, legal)[..., None]
         return values + self.share * counted_gap(gaps, spread, self.limit * len(heads.sizes))
 
 
@@ -60,17 +62,17 @@ class Decisions(nn.Module):
     def table(self, q: Tensor, legal: Tensor | None, widening: Widening) -> Tensor:
         """Each level's value."""
         best = self.heads.greedy(q, legal)[1]
-        return widening.undone(self.heads.level_values(q, legal), q, best, self.heads)
+        return widening.undone(self.heads.level_values(q, legal), q, legal, best, self.heads)
 
     def predict(
         self, q: Tensor, legal: Tensor | None, chosen: Tensor, widening: Widening, units: Units
     ) -> Prediction:
         own, best = self.heads.greedy(q, legal)
         if self._choices.joint:
-            values = widening.undone(q, q, best, self.heads)
+            values = widening.undone(q, q, legal, best, self.heads)
         else:
             values = self.heads.value(q, chosen)[..., None]
-            values = widening.undone(values, q, best, self.heads)[..., 0]
+            values = widening.undone(values, q, legal, best, self.heads)[..., 0]
         spread = (values - values.mean(0)).square().mean(0).sqrt() * units.unit
         agreement = self.heads.agreement(own, chosen).mean(0)
         return Prediction(self.actions(chosen), units.restored(values.mean(0)), spread, agreement)

@@ -111,9 +111,15 @@ class Heads:
         actions, values = self._peaks(q, legal)
         return actions, values.mean(-1)
 
-    def spread(self, q: Tensor, best: Tensor) -> Tensor:
-        """From the mean level's value up to the `best` [...]; 0 if no entry is continuous."""
-        return (best - q.mean(-1)) * any(continuous for _, continuous in self.sizes)
+    def spread(self, q: Tensor, best: Tensor, legal: Tensor | None) -> Tensor:
+        """From the legal levels' mean value up to the `best` [...]; 0 with no continuous entry."""
+        if not any(continuous for _, continuous in self.sizes):
+            return torch.zeros_like(best)
+        if legal is None:
+            return best - q.mean(-1)
+        parts = [(legal[..., outputs], continuous) for _, outputs, _, continuous in self._runs]
+        counted = torch.cat([torch.ones_like(own) if free else own for own, free in parts], -1)
+        return best - (q * counted).sum(-1) / counted.sum(-1)
 
     def candidates(self, q: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Each index's best action and their mean's, for acting, where NumPy is far quicker.

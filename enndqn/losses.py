@@ -119,7 +119,7 @@ class TemporalDifference(Loss):
                 best[step] = heads.value(values, chosen) if settings.double_q else best[step]
                 taken[step] = heads.value(values, batch.actions[step])
         record = best, taken, batch.actions[..., 0], batch.rewards, batch.discounts
-        spread = None if first is None else heads.spread(first, best[0])
+        spread = None if first is None else heads.spread(first, best[0], legal[0])
         widening = settings.advantage, settings.advantage_limit * len(heads.sizes), spread
         targets = returns.td_target(*record, steps, settings.cut_gap, *widening, batch.ceiling)
         return targets if batch.noise is None else targets + z @ batch.noise.T

@@ -89,6 +89,11 @@ def test_a_dueling_head_with_no_hidden_layer_is_left_to_the_graph():
         agree(GRAPH, enn, {}, {"heads": ((3, False),), "masked": False})
 
 
+def test_a_mask_on_a_mixed_action_narrows_the_spread_alike():
+    loss, heads = {"advantage": 0.5, "advantage_limit": 0.01}, ((4, False), (3, True))
+    agree(KERNEL, partial(MLP, hidden=[8]), loss, {"heads": heads, "masked": True})
+
+
 def test_a_wide_layer_goes_in_parts():
     enn = partial(Epinet, hidden=[300, 520], layer_norm=True)
     agree(KERNEL, enn, {}, {"heads": ((3, False),), "masked": False})

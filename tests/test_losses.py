@@ -52,7 +52,7 @@ def targets(next_q, action, ceiling=torch.inf, q=None, legal=None, heads=None, *
     values, rewards = tensor([q or next_q[0], *next_q]), tensor([[1.0], [2.0], [4.0]])[:steps]
     masks = None if legal is None else torch.cat([legal, legal])
     heads = Heads(heads or ((len(next_q[0]), False),))
-    actions = tensor(action).float()[:, None, None].expand(-1, 1, len(heads.sizes))
+    actions = tensor(action).float().view(steps + 1, 1, -1).expand(-1, 1, len(heads.sizes))
     batch = Batch(values, None, masks, actions, rewards, rewards**0 / 2, heads, tensor(ceiling))
     return loss.targets(lambda x, z: x[None] + 100, lambda x, z: x[None], batch, None).item()
 
@@ -99,6 +99,16 @@ def test_a_continuous_entrys_gaps_shrink_alike(entries, limit, entry, counted):
     q, heads = [0.0, 3, 0] * entries, ((3, True),) * entries
     goal = targets([q], [entry, 1], heads=heads, advantage=0.5, advantage_limit=limit)
     assert goal == pytest.approx(1 + 3 / 2 - counted / 2, abs=1e-5)
+
+
+@pytest.mark.parametrize("barred", [-50.0, 50.0])
+def test_an_illegal_levels_value_is_no_part_of_the_spread(barred):
+    """The best value is 2 and the gap 3/8. The legal levels' mean is 1, so the spread is 1."""
+    q, heads = [barred, 1, 0, 3, 0], ((2, False), (3, True))
+    legal = tensor([[0, 1, 0, 0, 0]]) > 0  # A mask says nothing of a continuous entry.
+    settings = {"advantage": 0.5, "advantage_limit": 0.25}
+    goal = targets([q], [[1, 0.5], [1, 1]], legal=legal, heads=heads, **settings)
+    assert goal == pytest.approx(1 + 2 / 2 - 3 / 16 / 2)
 
 
 def test_no_gradient_enters_the_target():

@@ -42,14 +42,17 @@ def value_of(q: Matrix, actions: Matrix, heads: Array) -> Vector:
 
 
 @helper
-def spread_of(q: Matrix, best: Vector, heads: Array) -> Vector:
+def spread_of(q: Matrix, best: Vector, barred: Matrix, heads: Array) -> Vector:
     """As `Heads.spread`."""
-    spread, row, continuous = load(q, 0), 0, 0
+    spread = count = zero = load(q, 0)
+    row, continuous = 0, 0
     for j in range(len(heads)):
         continuous |= heads[j, 1]
         for _ in range(heads[j, 0]):
-            spread, row = spread + best - q[row], row + 1
-    return spread * (continuous / row)
+            illegal = (zero if heads[j, 1] else barred[row]) < 0
+            spread = torch.where(illegal, spread, spread + best - q[row])
+            count, row = torch.where(illegal, count, count + 1), row + 1
+    return spread * (1 / count) if continuous else zero
 
 
 @helper
@@ -99,7 +102,8 @@ def shortfall_backward(
             d_level = level_weight(taken, level, continuous) * raised
             d_q[start + level] -= d_level
             moved -= level_weight(best[j], level, continuous) * d_level
-        held_back = moved * (1 - BEST_SHARE)
-        for level in range(0 if continuous else levels):
-            d_q[start + level] -= level_weight(best[j], level, continuous) * held_back
+        if not continuous:
+            held_back = moved * (1 - BEST_SHARE)
+            for level in range(levels):
+                d_q[start + level] -= level_weight(best[j], level, continuous) * held_back
         start += levels

@@ -160,13 +160,14 @@ def _loss(
     best, taken = matrix(part.best).at(k * length, b), matrix(part.taken).at(k * length, b)
     rewards, discounts = matrix(part.rewards).at(0, b), matrix(part.discounts).at(0, b)
     steps = best, taken, matrix(part.actions).at(0, b), rewards, discounts
-    widening = advantage, limit * len(heads), spread_of(q, best[0], heads)
+    barred = matrix(part.barred).at(0, b)
+    widening = advantage, limit * len(heads), spread_of(q, best[0], barred, heads)
     target = td_target(*steps, length - 1, cut_gap, *widening, ceiling)
     error = value_of(q, _actions(part, 0, b), heads) - target - matrix(part.noise).at(0, b)[k]
     cost, slope = td_loss(error, huber)
     value_backward(d_q, slope * share, _actions(part, 0, b), heads)
     if len(part.caution):
-        caution, barred = matrix(part.caution).at(0, b)[0], matrix(part.barred).at(0, b)
+        caution = matrix(part.caution).at(0, b)[0]
         greedy = matrix(part.greedy).at(k * len(heads), b)
         shortfall_backward(d_q, caution, q, _actions(part, 0, b), greedy, barred, heads)
     return cost * share
