@@ -117,9 +117,7 @@ class Heads:
             return torch.zeros_like(best)
         if legal is None:
             return best - q.mean(-1)
-        parts = [(legal[..., outputs], continuous) for _, outputs, _, continuous in self._runs]
-        counted = torch.cat([torch.ones_like(own) if free else own for own, free in parts], -1)
-        return best - (q * counted).sum(-1) / counted.sum(-1)
+        return best - (q * legal).sum(-1) / legal.sum(-1)
 
     def candidates(self, q: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Each index's best action and their mean's, for acting, where NumPy is far quicker.

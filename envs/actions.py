@@ -7,7 +7,8 @@ float32 [heads], which `enndqn.heads` explains.
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -187,11 +188,20 @@ class Actions:
             return masks
         return library.concat(list(_arrays(tuple(_parts(self.layout, masks)))), axis=-1)
 
-    def legal(self, masks: Any) -> Any:
-        """Arrays or tensors [batch, …] -> bool [batch, count], with none where no action is.
+    def legal(self, *masks: Any) -> Any:
+        """What all of some arrays or tensors [batch, …] allow: bool [batch, count].
 
-        A mask lists each discrete entry's values in turn, or else the combinations.
+        A continuous entry's levels are legal, but where no action is left, no level is.
         """
+        allowed = reduce(and_, map(self._allowed, masks))
+        if self.joint:
+            return allowed
+        legal = allowed[:, self._level_columns]
+        legal[:, np.repeat(self._continuous, self._counts).nonzero()[0]] = True
+        return legal & allowed[:, self._mask_columns].any(-1).all(-1)[:, None]
+
+    def _allowed(self, masks: Any) -> Any:
+        """A mask lists each discrete entry's values in turn, or else the combinations."""
         shape, counts = tuple(masks.shape[1:]), self._counts
         if self._continuous.all():
             raise UserError("There is an action_mask, but the actions have no discrete entry.")
@@ -201,12 +211,9 @@ class Actions:
             mend = "" if self.joint else " For masks of combinations, raise model.joint_actions."
             raise UserError(f"action_mask has shape {shape}; it must be {wanted}.{mend}")
         allowed = masks != 0
-        if not self.joint:
-            alive = allowed[:, self._mask_columns].any(-1).all(-1)
-            return allowed[:, self._level_columns] & alive[:, None]
-        if len(counts) > 1 and shape == values:
+        if self.joint and len(counts) > 1 and shape == values:
             return allowed[:, self._combinations + self._mask_columns[:, 0]].all(-1)
-        return allowed.reshape(-1, self.count)
+        return allowed.reshape(-1, math.prod(shape))
 
     @cached_property
     def _mask_columns(self) -> np.ndarray:
@@ -216,9 +223,8 @@ class Actions:
 
     @cached_property
     def _level_columns(self) -> np.ndarray:
-        """Each level's column in a mask. Nothing reads a continuous head's."""
-        discrete = np.repeat(~self._continuous, self._counts)
-        return np.where(discrete, discrete.cumsum() - 1, 0)
+        """Each level's column in a mask. A continuous level has none, and borrows one."""
+        return (np.repeat(~self._continuous, self._counts).cumsum() - 1).clip(0)
 
     def allows(self, legal: np.ndarray | None, choice: Choice) -> bool:
         if legal is None or self.joint:

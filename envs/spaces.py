@@ -249,11 +249,9 @@ class Spaces:
         return None
 
     def encode(self, observation: Any, action_mask: Any = None) -> Observation:
-        legal = None
-        for mask in (action_mask, self.mask_field and self.mask_field.of(observation)):
-            if mask is not None:
-                (allowed,) = self.choices.legal(self.choices.check_masks(mask)[None])
-                legal = allowed if legal is None else legal & allowed
+        given = action_mask, self.mask_field and self.mask_field.of(observation)
+        masks = [self.choices.check_masks(each)[None] for each in given if each is not None]
+        legal = self.choices.legal(*masks)[0] if masks else None
         vector = _join(self.vector_fields, observation, _NO_VECTOR)
         return Observation(vector, _join(self.image_fields, observation, _NO_PIXELS), legal)
 

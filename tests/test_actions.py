@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from torch.utils._pytree import tree_map
 
 from enndqn import Agent, UserError
+from enndqn.decisions import Decisions, Widening
 from enndqn.envs.actions import Actions
 from enndqn.heads import Heads
 from tests.toy_envs import Cockpit
@@ -106,10 +107,31 @@ def test_a_mask_is_flat_or_in_the_spaces_own_form():
     nested = {"gear": np.int8([0, 1, 1]), "hands": (None, (ones, np.int8([0, 1])))}
     for mask in (nested, [0, 1, 1, 1, 1, 0, 1]):
         (legal,) = actions.legal(actions.check_masks(mask)[None]).tolist()
-        assert (legal[:3], legal[-4:]) == ([False, True, True], [True, True, False, True])
+        assert legal == [False, True, True, *[True] * 6, True, True, False, True]
     assert not actions.legal(np.array([[0, 1, 1, 0, 0, 1, 1]])).any()  # One entry has no value.
     with pytest.raises(UserError, match="no discrete entry"):
         Actions.of(Box(0, 1, (2,))).legal(np.ones((1, 2)))
+
+
+def test_two_masks_that_leave_an_entry_no_value_leave_no_action():
+    seen = spaces.Dict(x=Discrete(2), action_mask=MultiBinary(7))
+    agent = Agent(seen, Cockpit.action_space)
+    within, beside = np.int8([[1, 1, 0, 1, 1, 1, 1]]), np.int8([[0, 0, 1, 1, 1, 1, 1]])
+    policy, observation = agent.policy(), {"x": 0, "action_mask": within[0]}
+    assert policy.act(observation, [0, 1, 1, 1, 1, 1, 1])["gear"] == 2
+    with pytest.raises(UserError, match="allows no action"):
+        policy.act(observation, beside[0])
+    with pytest.raises(UserError, match="allows no action"):
+        policy.predict([observation], beside)
+
+
+@pytest.mark.parametrize("barred", [-50.0, 50.0])
+def test_a_policys_values_do_not_depend_on_an_illegal_levels(barred):
+    """The best value is 4, and the legal levels' mean 3. So half of an end's gap of 0.5 counts."""
+    actions = Actions.of(spaces.Tuple([Discrete(2), Box(0, 1, ())]))
+    q, legal = torch.tensor([[[barred, 5, 2, 3, 2]]]), actions.legal(torch.tensor([[0, 1]]))
+    values = Decisions(actions).table(q, legal, Widening(share=0.5, limit=0.25))
+    assert values[0, 0, 1:].tolist() == [4, 3.625, 4, 3.625]
 
 
 def test_the_best_action_is_at_each_heads_peak():

@@ -105,7 +105,7 @@ def test_a_continuous_entrys_gaps_shrink_alike(entries, limit, entry, counted):
 def test_an_illegal_levels_value_is_no_part_of_the_spread(barred):
     """The best value is 2 and the gap 3/8. The legal levels' mean is 1, so the spread is 1."""
     q, heads = [barred, 1, 0, 3, 0], ((2, False), (3, True))
-    legal = tensor([[0, 1, 0, 0, 0]]) > 0  # A mask says nothing of a continuous entry.
+    legal = tensor([[0, 1, 1, 1, 1]]) > 0
     settings = {"advantage": 0.5, "advantage_limit": 0.25}
     goal = targets([q], [[1, 0.5], [1, 1]], legal=legal, heads=heads, **settings)
     assert goal == pytest.approx(1 + 2 / 2 - 3 / 16 / 2)

@@ -35,7 +35,7 @@ def batch_of(field: Field, observations: Any, device: torch.device) -> Tensor:
 
 def legal_of(spaces: Spaces, observations: Any, action_mask: Any, batch: Tensor) -> Tensor | None:
     """bool [batch, actions], from the masks that come beside the observations or within them."""
-    legal, checked = None, not torch.compiler.is_compiling()  # An export cannot look at values.
+    given, checked = [], not torch.compiler.is_compiling()  # An export cannot look at values.
     for masks in (action_mask, spaces.mask_field and spaces.mask_field.of(observations)):
         if masks is None:
             continue
@@ -43,10 +43,10 @@ def legal_of(spaces: Spaces, observations: Any, action_mask: Any, batch: Tensor)
             masks = spaces.choices.check_masks(tree_map_only(Tensor, _to_array, masks))
         else:
             masks = spaces.choices.joined(torch, masks)
-        allowed = spaces.choices.legal(as_tensor(masks, batch.device))
-        if checked and len(allowed) != len(batch):
-            raise UserError(f"There are {len(batch)} observations, and {len(allowed)} masks.")
-        legal = allowed if legal is None else legal & allowed
+        given.append(masks := as_tensor(masks, batch.device))
+        if checked and masks.ndim > 1 and len(masks) != len(batch):
+            raise UserError(f"There are {len(batch)} observations, and {len(masks)} masks.")
+    legal = spaces.choices.legal(*given) if given else None
     if checked and legal is not None and not legal.any(1).all():
         raise UserError("The action_mask allows no action.")
     return legal

@@ -49,7 +49,7 @@ def spread_of(q: Matrix, best: Vector, barred: Matrix, heads: Array) -> Vector:
     for j in range(len(heads)):
         continuous |= heads[j, 1]
         for _ in range(heads[j, 0]):
-            illegal = (zero if heads[j, 1] else barred[row]) < 0
+            illegal = barred[row] < 0
             spread = torch.where(illegal, spread, spread + best - q[row])
             count, row = torch.where(illegal, count, count + 1), row + 1
     return spread * (1 / count) if continuous else zero
